@@ -1,0 +1,10 @@
+"""Environments with seen and unseen splits. Importing registers them, and loads no simulator."""
+
+from sb3_visgen.envs._procgen.vec_env import native_pool
+from sb3_visgen.envs._registry import register as _register
+from sb3_visgen.envs._registry import splits
+from sb3_visgen.envs._vec_env import make_vec_env
+
+_register()
+
+__all__ = ["make_vec_env", "native_pool", "splits"]

@@ -1,0 +1,1 @@
+"""Procgen games, one at a time or as one native pool."""

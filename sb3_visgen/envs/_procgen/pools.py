@@ -1,0 +1,168 @@
+"""
+Batches of Procgen games behind one interface.
+
+Run as a script, this file serves a pool over its standard streams. It imports nothing from the package,
+so that such a process starts without torch.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+# envpool needs Python 3.11, and the last wheels of `procgen` are for 3.10.
+BACKEND = "envpool" if sys.version_info >= (3, 11) else "procgen"
+
+# Per game: frames, rewards, terminated, truncated, whether the level was completed.
+Steps = tuple[np.ndarray, list[float], list[bool], list[bool], list[bool]]
+
+
+class EnvPool:
+    """
+    Games in envpool's thread pool.
+
+    :param game: Name of the game
+    :param mode: ``easy`` or ``hard``
+    :param assets: A folder that holds ``procgen/assets``, or None for the stock art
+    :param options: Procgen's own options
+    """
+
+    def __init__(self, game: str, mode: str, assets: str | None, options: dict[str, Any]) -> None:
+        self._task = f"{game.capitalize()}{mode.capitalize()}-v0"
+        self._options = options if assets is None else {**options, "base_path": assets}
+        self._pool: Any = None
+
+    def start(self, seeds: list[int]) -> None:
+        """Start one game per seed. envpool cannot reseed a pool, but builds one in under a millisecond."""
+        import envpool
+
+        self.close()
+        self._pool = envpool.make_gymnasium(self._task, num_envs=len(seeds), seed=seeds, channel_first=False, **self._options)
+
+    def reset(self, index: int) -> tuple[np.ndarray, int]:
+        """Begin an episode in one game, and return its frame and level."""
+        frames, info = self._pool.reset(np.array([index], dtype=np.int32))
+        return frames[0], int(info["level_seed"][0])
+
+    def step(self, actions: np.ndarray) -> Steps:
+        frames, rewards, terminated, truncated, info = self._pool.step(actions)
+        return frames, rewards.tolist(), terminated.tolist(), truncated.tolist(), (info["prev_level_complete"] > 0).tolist()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+
+
+class OpenAIPool:
+    """
+    The same on OpenAI's ``procgen`` package.
+
+    It begins the next episode at once and never draws the last frame, so the frame before stands in for it.
+    """
+
+    _TIME_LIMITS = {"bigfish": 6000, "bossfight": 4000, "plunder": 4000, "leaper": 500, "maze": 500}  # noqa: RUF012
+
+    def __init__(self, game: str, mode: str, assets: str | None, options: dict[str, Any]) -> None:
+        root = None if assets is None else os.path.join(assets, "procgen", "assets", "")
+        self._options = dict(options, num=1, num_threads=0, env_name=game, distribution_mode=mode, resource_root=root)
+        self._time_limit = self._TIME_LIMITS.get(game, 1000)
+        self._games: list[Any] = []
+
+    def start(self, seeds: list[int]) -> None:
+        from procgen import ProcgenGym3Env
+
+        self.close()
+        self._games = [ProcgenGym3Env(rand_seed=seed, **self._options) for seed in seeds]
+        self._steps = [0] * len(seeds)
+
+    def reset(self, index: int) -> tuple[np.ndarray, int]:
+        game = self._games[index]
+        if self._steps[index]:
+            game.act(np.array([-1]))  # Procgen's way to force a reset
+            self._steps[index] = 0
+        return game.observe()[1]["rgb"][0], int(game.get_info()[0]["level_seed"])
+
+    def step(self, actions: np.ndarray) -> Steps:
+        frames, *columns = zip(*(self._step(index, action) for index, action in enumerate(actions)), strict=True)
+        rewards, terminated, truncated, completed = map(list, columns)
+        return np.stack(frames), rewards, terminated, truncated, completed
+
+    def close(self) -> None:
+        while self._games:
+            self._games.pop().close()
+
+    def _step(self, index: int, action: int) -> tuple[np.ndarray, float, bool, bool, bool]:
+        game = self._games[index]
+        before = game.observe()[1]["rgb"][0]
+        game.act(np.array([action]))
+        reward, observation, first = game.observe()
+        self._steps[index] += 1
+        if not first[0]:
+            return observation["rgb"][0], float(reward[0]), False, False, False
+        completed = bool(game.get_info()[0]["prev_level_complete"])
+        truncated = self._steps[index] >= self._time_limit and not completed
+        self._steps[index] = 0
+        return before, float(reward[0]), not truncated, truncated, completed
+
+
+class RemotePool:
+    """
+    A pool in a process of its own. Procgen loads its art once per process, and silently ignores other art later.
+
+    It uses ``subprocess``, as the workers of ``SubprocVecEnv`` may not have ``multiprocessing`` children.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+        )
+        self._call("__init__", *args)
+
+    def start(self, seeds: list[int]) -> None:
+        self._call("start", seeds)
+
+    def reset(self, index: int) -> tuple[np.ndarray, int]:
+        return self._call("reset", index)
+
+    def step(self, actions: np.ndarray) -> Steps:
+        return self._call("step", actions)
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            with suppress(RuntimeError):
+                self._call("close")
+            self._process.communicate()
+
+    def _call(self, *request: Any) -> Any:
+        assert self._process.stdin is not None and self._process.stdout is not None
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (EOFError, BrokenPipeError) as error:
+            raise RuntimeError(f"The Procgen process ended with status {self._process.wait()}; see its output.") from error
+
+
+Pool = EnvPool | OpenAIPool | RemotePool
+LocalPool = EnvPool if BACKEND == "envpool" else OpenAIPool
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Native code may print.
+    pool = LocalPool.__new__(LocalPool)
+    method = None
+    with suppress(EOFError):
+        while method != "close":
+            method, *args = pickle.load(sys.stdin.buffer)
+            pickle.dump(getattr(pool, method)(*args), replies)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,48 @@
+"""The options of each method, as ``VisGenExtractor`` takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from sb3_visgen._checks import check_choice
+
+Options = TypeVar("Options", "CNSNOptions", "RandomizationOptions")
+
+
+@dataclass(frozen=True)
+class CNSNOptions:
+    cross_norm: bool = True
+    self_norm: bool = True
+    crop: bool = True
+    p: float | None = None
+    n_active: int | None = None
+    n_gates: int = 1
+    batch_norm: bool = True
+    placement: str = "after"
+
+    def __post_init__(self) -> None:
+        check_choice("CNSN placement", self.placement, ("after", "before"))
+        if self.p is not None and self.n_active is not None:
+            raise ValueError("Set either `p` or `n_active` in `cnsn`, not both.")
+
+
+@dataclass(frozen=True)
+class RandomizationOptions:
+    kernel_size: int = 3
+    mask: Sequence[int] | None = None
+    position: int = 0
+    residual: bool = False
+    kernel_fans: bool = True
+    low: float = 0.8
+    high: float = 1.2
+
+
+def parse_options(name: str, value: bool | Mapping[str, Any] | None, options_class: type[Options]) -> Options | None:
+    """Read a method's argument: False or None turns it off, True takes the defaults, and a dict overrides some."""
+    if isinstance(value, Mapping):
+        for key in value:
+            check_choice(f"`{name}` option", key, [field.name for field in fields(options_class)])
+        return options_class(**value)
+    if value is None or isinstance(value, bool):
+        return options_class() if value else None
+    raise ValueError(f"`{name}` must be True, False or a dict of options, got {value!r}.")

@@ -1,0 +1,78 @@
+"""
+Policies that default to ``VisGenExtractor``, for rl-zoo configs.
+
+The zoo's ``-optimize`` replaces ``policy_kwargs``, and with them the extractor, but keeps ``policy``. So these
+classes take the extractor's arguments in their name::
+
+    policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn={'p':5e-1})
+
+The arguments are Python literals. The zoo splits the name at its last dot, so write 0.5 as ``5e-1``.
+"""
+
+import ast
+from functools import cache
+from typing import Any, ClassVar
+
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.sac.policies import SACPolicy
+
+from sb3_visgen._checks import as_count
+from sb3_visgen.extractors import VisGenExtractor
+from sb3_visgen.randomization import MonteCarloPredictor
+
+__all__ = ["VisGenLstmPolicy", "VisGenPolicy", "VisGenSACPolicy"]
+
+
+class _WithExtractor(BasePolicy):
+    extractor_kwargs: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, *args: Any, features_extractor_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        kwargs.setdefault("features_extractor_class", VisGenExtractor)
+        merged = {**self.extractor_kwargs, **(features_extractor_kwargs or {})}
+        super().__init__(*args, features_extractor_kwargs=merged, **kwargs)
+
+
+class _WithMonteCarlo(_WithExtractor):
+    def __init__(self, *args: Any, mc_samples: int = 0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.mc_samples = as_count("mc_samples", mc_samples, minimum=0)
+        self._predictor = MonteCarloPredictor(self, mc_samples) if mc_samples else None
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        return (self._predictor or super()).predict(*args, **kwargs)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {**super()._get_constructor_parameters(), "mc_samples": self.mc_samples}
+
+
+class VisGenPolicy(_WithMonteCarlo, ActorCriticPolicy):  # type: ignore[misc]
+    """
+    For PPO, A2C and TRPO, with any observation space.
+
+    :param mc_samples: If not 0, ``predict`` averages over this many random kernels, in the zoo's ``enjoy`` too
+    """
+
+
+class VisGenLstmPolicy(_WithMonteCarlo, RecurrentActorCriticPolicy):  # type: ignore[misc]
+    """The same for RecurrentPPO."""
+
+
+class VisGenSACPolicy(_WithExtractor, SACPolicy):  # type: ignore[misc]
+    """For SAC, with any observation space."""
+
+
+@cache
+def __getattr__(name: str) -> type[BasePolicy]:
+    base, parenthesis, _ = name.partition("(")
+    if not parenthesis or base not in __all__:
+        raise AttributeError(f"{__name__} has no policy {name!r}. Choose from: {', '.join(__all__)}.")
+    try:
+        call = ast.parse(name, mode="eval").body
+        if not isinstance(call, ast.Call) or call.args:
+            raise ValueError
+        kwargs = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError):
+        raise ValueError(f"Cannot read the policy {name!r}. Its arguments must be `name=literal` pairs.") from None
+    # Saved models refer to the class by this name, and so come back here when they load.
+    return type(globals()[base])(name, (globals()[base],), {"extractor_kwargs": kwargs, "__module__": __name__})

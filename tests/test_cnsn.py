@@ -1,0 +1,158 @@
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+import torch.nn.functional as F
+
+from sb3_visgen.layers import CNSN, CrossNorm, SelfNorm
+from sb3_visgen.layers._cnsn import draw_box
+
+
+def mean_std(x, eps):
+    return x.mean((2, 3), keepdim=True), (x.var((2, 3), keepdim=True) + eps).sqrt()
+
+
+def literal_cross_norm(x, box, partners):
+    """Equations 1 and 3."""
+    style = x[partners] if box is None else x[partners][:, :, box[0], box[1]]
+    (mean, std), (style_mean, style_std) = mean_std(x, 1e-5), mean_std(style, 1e-5)
+    return style_std * (x - mean) / std + style_mean
+
+
+def literal_self_norm(x, layer):
+    """Equation 2."""
+    mean, std = mean_std(x, 1e-12)
+    gates = []
+    for gate in layer.gates:
+        logits = gate.weight[0] * mean[..., 0, 0] + gate.weight[1] * std[..., 0, 0]
+        gates.append((2 * logits.sigmoid() if gate.norm is None else gate.norm(logits).sigmoid())[..., None, None])
+    return gates[0] * std * (x - mean) / std + gates[-1] * mean
+
+
+def literal(x, layer):
+    if layer.cross_norm is not None and layer.cross_norm._draw_active():
+        x = literal_cross_norm(x, *layer.cross_norm._draw_styles(x))
+    return x if layer.self_norm is None else literal_self_norm(x, layer.self_norm)
+
+
+def make_layer(**kwargs):
+    th.manual_seed(0)
+    layer = CNSN(4, **kwargs)
+    for parameter in layer.parameters():
+        parameter.data.add_(0.3 * th.randn_like(parameter))
+    return layer
+
+
+def outputs_and_gradients(function, layer, x, weights):
+    x = x.clone().requires_grad_()
+    out = function(x)
+    return [out, *th.autograd.grad((out * weights).sum(), [x, *layer.parameters()])]
+
+
+OPTIONS = [{}, {"crop": False}, {"n_gates": 2}, {"batch_norm": False}, {"cross_norm": False}, {"self_norm": False}]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "spread", "tolerance"), [(th.float64, 1.0, 1e-11), (th.float32, 1.0, 1e-5), (th.float32, 1e-3, 2e-3)]
+)
+def test_values_and_gradients_equal_the_formulas(options, dtype, spread, tolerance):
+    layer = make_layer(**options).to(dtype)
+    reference = copy.deepcopy(layer).double()
+    x = (3 * th.randn(8, 4, 1, 1) + spread * th.randn(8, 4, 13, 17)).to(dtype)
+    weights = th.randn_like(x)
+    actual = outputs_and_gradients(layer, layer, x, weights)
+    expected = outputs_and_gradients(lambda x: literal(x, reference), reference, x.double(), weights.double())
+    for got, want in zip(actual, expected, strict=True):
+        # The floor is for the gate's weights, whose gradient BatchNorm cancels to almost nothing on flat maps.
+        assert (got - want).norm() <= tolerance * max(want.norm(), 0.1)
+    for (name, got), want in zip(layer.named_buffers(), reference.buffers(), strict=True):
+        if "running" in name:
+            th.testing.assert_close(got.double(), want, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_second_derivative_equals_the_formulas(options):
+    layer = make_layer(**options).double()
+    reference = copy.deepcopy(layer)
+    x, direction = th.randn(2, 6, 4, 7, 7, dtype=th.float64)
+    products = [
+        th.autograd.functional.vhp(lambda x, function=function: function(x).sin().sum(), x, direction)[1]
+        for function in (layer, lambda x: literal(x, reference))
+    ]
+    th.testing.assert_close(*products)
+
+
+def test_layers_work_alone():
+    x = th.randn(8, 4, 9, 9)
+    cross_norm, self_norm = CrossNorm(), SelfNorm(4)
+    twin = copy.deepcopy(cross_norm)
+    for _ in range(5):
+        assert twin._draw_active()
+        th.testing.assert_close(cross_norm(x), literal_cross_norm(x, *twin._draw_styles(x)))
+    assert cross_norm.eval()(x) is x
+    th.testing.assert_close(self_norm(x), literal_self_norm(x, self_norm))
+    th.testing.assert_close(self_norm.eval()(x), literal_self_norm(x, self_norm))
+
+
+def test_uncropped_cross_norm_permutes_the_statistics():
+    x = th.randn(16, 1, 9, 9) + th.arange(16.0).view(-1, 1, 1, 1)
+    before, after = x.mean((1, 2, 3)), CrossNorm(crop=False)(x).mean((1, 2, 3))
+    assert not th.allclose(before, after)
+    th.testing.assert_close(before.sort().values, after.sort().values)
+
+
+def test_probability():
+    layer, x = CrossNorm(p=0.3, rng=np.random.default_rng(0)), th.randn(2, 1, 4, 4)
+    assert np.mean([layer(x) is not x for _ in range(1000)]) == pytest.approx(0.3, abs=0.05)
+
+
+def test_boxes_cover_a_tenth_and_vary():
+    rng = np.random.default_rng(0)
+    shares = np.array([np.ones((20, 30))[draw_box(20, 30, rng)].sum() / 600 for _ in range(500)])
+    assert 0.1 < shares.min() < 0.15 and 0.7 < shares.max() <= 1
+
+
+@pytest.mark.parametrize("shape", [(4, 4, 1, 1), (4, 4, 2, 2), (4, 4, 1, 9), (1, 4, 6, 6)])
+@pytest.mark.parametrize("fill", [th.zeros, th.ones, th.randn])
+def test_flat_tiny_and_single_maps_have_finite_gradients(shape, fill):
+    layer, x = make_layer(), fill(shape)
+    assert all(tensor.isfinite().all() for tensor in outputs_and_gradients(layer, layer, x, th.randn(shape)))
+
+
+def test_a_batch_of_one_leaves_running_statistics():
+    layer = SelfNorm(4)
+    layer(th.randn(1, 4, 5, 5))
+    assert not layer.gates[0].norm.running_mean.any()
+
+
+def test_plain_gate_starts_as_the_identity():
+    x = th.randn(3, 4, 5, 5)
+    th.testing.assert_close(SelfNorm(4, batch_norm=False)(x), x)
+
+
+def test_autocast():
+    layer, x, kernel = make_layer(), th.randn(8, 4, 12, 12), th.randn(4, 4, 3, 3, requires_grad=True)
+    expected = copy.deepcopy(layer)(F.conv2d(x, kernel))
+    with th.autocast("cpu", th.bfloat16):
+        out = layer(F.conv2d(x, kernel))
+    out.square().sum().backward()
+    assert out.dtype == th.bfloat16 and kernel.grad.isfinite().all()
+    assert (out - expected).norm() < 0.03 * expected.norm()
+
+
+def test_the_incoming_gradient_is_not_overwritten():
+    x, grad = th.randn(4, 4, 6, 6, requires_grad=True), th.randn(4, 4, 6, 6)
+    before = grad.clone()
+    make_layer()(x).backward(grad)
+    assert th.equal(grad, before)
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match="`p` must be a number in"):
+        CrossNorm(p=2)
+    with pytest.raises(ValueError, match="built for 4 channels, but got 3"):
+        SelfNorm(4)(th.randn(2, 3, 5, 5))
+    with pytest.raises(ValueError, match="batch, channels, height, width"):
+        CNSN(4)(th.randn(2, 4))
