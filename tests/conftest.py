@@ -8,6 +8,12 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 def pytest_addoption(parser):
     parser.addoption("--require-all", action="store_true", help="fail tests whose simulator or library is missing")
+    parser.addoption("--every-split", action="store_true", help="check every split of every DMC task, not one of each")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-split"):
+        items[:] = [item for item in items if not item.get_closest_marker("every_split")]
 
 
 @pytest.fixture

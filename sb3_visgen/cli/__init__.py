@@ -12,6 +12,7 @@ _COMMANDS = {
     "demo": ("_demo", "train plain PPO and both methods on Collect, and compare them"),
     "train": ("_zoo", "rl-zoo's train; -conf also takes the name of a shipped config, such as ppo_cnsn"),
     "enjoy": ("_zoo", "rl-zoo's enjoy"),
+    "envs": ("_envs", "list environments, their splits and what they still need; save a contact sheet"),
 }
 
 

@@ -3,8 +3,9 @@
 from sb3_visgen.envs._procgen.vec_env import native_pool
 from sb3_visgen.envs._registry import register as _register
 from sb3_visgen.envs._registry import splits
+from sb3_visgen.envs._shift import VisualShift, shifted_envs
 from sb3_visgen.envs._vec_env import make_vec_env
 
 _register()
 
-__all__ = ["make_vec_env", "native_pool", "splits"]
+__all__ = ["VisualShift", "make_vec_env", "native_pool", "shifted_envs", "splits"]

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_visgen._checks import as_count, check_choice
-from sb3_visgen.envs._colors import COLOR_NOISE, jitter
+from sb3_visgen.envs._colors import COLOR_NOISE, jitter, to_uint8, waves
 
 SPLITS = ("train", "color_easy", "color_hard", "moving_background")
 
@@ -24,10 +24,6 @@ _COLORS = np.array([(0.1, 0.2, 0.3), (0.7, 0.5, 0.3), (0.3, 0.7, 0.4), (0.7, 0.3
 
 def _wrap(offset: np.ndarray) -> np.ndarray:
     return (offset + 0.5) % 1.0 - 0.5
-
-
-def _to_uint8(colors: np.ndarray) -> np.ndarray:
-    return (255 * colors.clip(0.0, 1.0)).round().astype(np.uint8)
 
 
 class CollectEnv(gym.Env):
@@ -99,17 +95,15 @@ class CollectEnv(gym.Env):
 
     def _draw_look(self, rng: np.random.Generator) -> None:
         colors = jitter(_COLORS, self.split, rng) if self.split in COLOR_NOISE else _COLORS
-        self._palette = _to_uint8(colors[1:])
-        grid = np.mgrid[: self._size, : self._size].transpose(1, 2, 0) / self._size
+        self._palette = to_uint8(colors[1:])
         if self.split == "moving_background":
-            # Coloured waves with whole numbers of periods, so that the texture wraps with the arena.
-            waves = np.sin(2 * np.pi * (grid @ rng.integers(-5, 6, (2, 6)) + rng.random(6)))
-            floor = rng.uniform(0.1, 0.6, 3) + waves @ rng.normal(0.0, 0.08, (6, 3))
+            floor = waves(self._size, self._size, rng)
             self._drift = rng.uniform(-_STEP, _STEP, 2)
         else:
-            floor = colors[0] + 0.1 * ((4 * grid).astype(int).sum(axis=2, keepdims=True) % 2)
+            tiles = 4 * np.arange(self._size) // self._size
+            floor = colors[0] + 0.1 * ((tiles[:, None, None] + tiles[:, None]) % 2)
             self._drift = np.zeros(2)
-        self._floor = np.tile(_to_uint8(floor), (2, 2, 1))
+        self._floor = np.tile(to_uint8(floor), (2, 2, 1))
 
     def _observe(self) -> np.ndarray:
         size = self._size

@@ -6,25 +6,42 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_visgen.envs import _collect, _requirements
-from sb3_visgen.envs._procgen import env as _procgen
+from sb3_visgen.envs import _collect, _dynamics
+from sb3_visgen.envs import _requirements as needs
+from sb3_visgen.envs._carla import env as carla
+from sb3_visgen.envs._mujoco import dmc, lift, maze
+from sb3_visgen.envs._procgen import coinrun
+from sb3_visgen.envs._procgen import env as procgen
 
 
 @dataclass(frozen=True)
 class Benchmark:
     env_class: type[gym.Env]
     splits: tuple[str, ...]
-    requirements: _requirements.Requirements = _requirements.NOTHING
+    requirements: needs.Requirements = needs.NOTHING
     kwargs: dict[str, Any] = field(default_factory=dict)
+    max_episode_steps: int | None = None
 
 
 BENCHMARKS = {
     "VisGen/Collect-v0": Benchmark(_collect.CollectEnv, _collect.SPLITS),
     "VisGen/CollectContinuous-v0": Benchmark(_collect.CollectEnv, _collect.SPLITS, kwargs={"continuous": True}),
     **{
-        f"VisGen/Procgen-{game}-v0": Benchmark(_procgen.ProcgenEnv, _procgen.SPLITS, _requirements.PROCGEN, {"game": game})
-        for game in _procgen.GAMES
+        f"VisGen/Procgen-{game}-v0": Benchmark(procgen.ProcgenEnv, procgen.SPLITS, needs.PROCGEN, {"game": game})
+        for game in procgen.GAMES
     },
+    "VisGen/CoinRun-Small-v0": Benchmark(coinrun.CoinRunSmallEnv, coinrun.SMALL_SPLITS, needs.PROCGEN),
+    "VisGen/CoinRun-Large-v0": Benchmark(coinrun.CoinRunLargeEnv, coinrun.LARGE_SPLITS, needs.PROCGEN),
+    **{
+        f"VisGen/DMC-{domain}-{task}-v0": Benchmark(dmc.DMCEnv, dmc.SPLITS, needs.DMC, {"domain": domain, "task": task})
+        for domain, tasks in dmc.TASKS.items()
+        for task in tasks
+    },
+    "VisGen/Carla-Highway-v0": Benchmark(carla.CarlaHighwayEnv, carla.SPLITS, needs.CARLA),
+    "VisGen/Maze-v0": Benchmark(maze.MazeEnv, maze.SPLITS, needs.MUJOCO),
+    "VisGen/Lift-v0": Benchmark(lift.LiftEnv, lift.SPLITS, needs.MUJOCO),
+    "VisGen/CartPole-Dynamics-v0": Benchmark(_dynamics.CartPoleDynamicsEnv, _dynamics.SPLITS, max_episode_steps=200),
+    "VisGen/Hopper-Dynamics-v0": Benchmark(_dynamics.HopperDynamicsEnv, _dynamics.SPLITS, needs.HOPPER, max_episode_steps=1000),
 }
 
 
@@ -32,7 +49,7 @@ def register() -> None:
     for env_id, benchmark in BENCHMARKS.items():
         if env_id not in gym.registry:
             entry_point = f"{benchmark.env_class.__module__}:{benchmark.env_class.__name__}"
-            gym.register(env_id, entry_point, kwargs=benchmark.kwargs)
+            gym.register(env_id, entry_point, kwargs=benchmark.kwargs, max_episode_steps=benchmark.max_episode_steps)
 
 
 def find(env_id: str) -> Benchmark:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stable_baselines3.common import env_util
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from sb3_visgen._checks import as_count, check_choice
 from sb3_visgen.envs._procgen.vec_env import native_pool
@@ -21,6 +21,9 @@ def make_vec_env(
     """
     Create the fastest monitored ``VecEnv`` for a split.
 
+    Procgen games share one native pool. Several MuJoCo-rendered environments get a process each, so such a script
+    needs ``if __name__ == "__main__":``, as for any ``SubprocVecEnv``.
+
     :param env_id: One of this package's ids
     :param split: One of ``splits(env_id)``
     :param n_envs: Number of parallel environments
@@ -29,7 +32,11 @@ def make_vec_env(
     :param kwargs: Further arguments of SB3's ``make_vec_env``, such as ``monitor_dir`` or ``wrapper_class``
     """
     env_kwargs = {"split": split, **(env_kwargs or {})}
-    check_choice("split", env_kwargs["split"], find(env_id).splits)
+    benchmark = find(env_id)
+    check_choice("split", env_kwargs["split"], benchmark.splits)
+    benchmark.requirements.require()
+    if as_count("n_envs", n_envs) > 1 and benchmark.requirements.opengl:
+        kwargs.setdefault("vec_env_cls", SubprocVecEnv)
     # The module prefix makes the workers of a SubprocVecEnv register our ids.
-    venv = env_util.make_vec_env(f"sb3_visgen:{env_id}", as_count("n_envs", n_envs), seed, env_kwargs=env_kwargs, **kwargs)
+    venv = env_util.make_vec_env(f"sb3_visgen:{env_id}", n_envs, seed, env_kwargs=env_kwargs, **kwargs)
     return native_pool(venv)

@@ -27,15 +27,15 @@ class ImageEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self._backbone = spec = BACKBONES[backbone]
-        if min(layout.height, layout.width) < spec.min_size:
+        if min(layout.shape.height, layout.shape.width) < spec.min_size:
             raise ValueError(
                 f"The {backbone} backbone needs images of at least {spec.min_size}x{spec.min_size} pixels, got "
-                f"{layout.height}x{layout.width}. Enlarge them, or set `backbone='impala'`."
+                f"{layout.shape.height}x{layout.shape.width}. Enlarge them, or set `backbone='impala'`."
             )
         self.layout = layout
         self._cnsn = cnsn
         self._rng = rng
-        self.stages = nn.ModuleList(spec.stages(layout.channels, self._conv_block))
+        self.stages = nn.ModuleList(spec.stages(layout.shape.channels, self._conv_block))
         self._norms = [module for module in self.modules() if isinstance(module, CNSN)]
 
         self._n_active = None
@@ -44,7 +44,7 @@ class ImageEncoder(nn.Module):
             if (self._n_active or 0) > len(self._norms):
                 raise ValueError(f"`n_active={cnsn.n_active}`, but {backbone} has {len(self._norms)} CrossNorm layers.")
 
-        maps = [th.zeros(1, layout.channels, layout.height, layout.width)]
+        maps = [th.zeros(1, layout.shape.channels, layout.shape.height, layout.shape.width)]
         with th.no_grad():
             for stage in self.stages.eval():
                 maps.append(stage(maps[-1]))
@@ -98,7 +98,7 @@ class ImageEncoder(nn.Module):
     def _random_conv(self, options: RandomizationOptions, channels: int) -> RandomConv:
         depth = 0
         if options.position == 0:
-            channels = self.layout.frame_channels()
+            channels = self.layout.shape.frame_channels()
             depth = int(channels == 4)
         elif options.mask is not None:
             raise ValueError("`mask` is a region of the input image, so it needs `position=0`.")

@@ -12,15 +12,15 @@ from torch import nn
 
 from sb3_visgen._backbones import BACKBONES
 from sb3_visgen._checks import as_count, check_choice
+from sb3_visgen._images import ONLY_KEY, find_image_keys, space_entries
 from sb3_visgen._modes import eval_mode
 from sb3_visgen.extractors._encoder import ImageEncoder
-from sb3_visgen.extractors._layout import ImageLayout, looks_like_image
+from sb3_visgen.extractors._layout import ImageLayout
 from sb3_visgen.extractors._options import CNSNOptions, RandomizationOptions, parse_options
 from sb3_visgen.layers import RandomDiagonal
 from sb3_visgen.layers._rng import seeded_rng
 
 Observations = th.Tensor | dict[str, th.Tensor]
-_ONLY_KEY = "observation"
 
 
 class _HeadlessLikeNatureCNN(type):
@@ -87,14 +87,11 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
             as_count("features_dim", features_dim)
         cnsn_options = parse_options("cnsn", cnsn, CNSNOptions)
         random_options = parse_options("randomization", randomization, RandomizationOptions)
-        entries = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {_ONLY_KEY: observation_space}
-        if image_keys is None:
-            image_keys = [key for key, space in entries.items() if looks_like_image(space)]
+        entries = space_entries(observation_space)
+        self._image_keys = image_keys = find_image_keys(observation_space, image_keys)
         if not isinstance(frame_channels, Mapping):
             frame_channels = {} if frame_channels is None else dict.fromkeys(image_keys, frame_channels)
-        for key in (*image_keys, *frame_channels):
-            check_choice("observation key", key, entries)
-        self._image_keys = list(image_keys)
+        find_image_keys(observation_space, list(frame_channels))
         self._vector_keys = [key for key in entries if key not in image_keys]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
 
@@ -142,14 +139,14 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
             with eval_mode(self):
                 return self._encode(observations)
         valid = self._valid_rows(observations) if self._has_cnsn and self.training else None
-        entries = observations if isinstance(observations, dict) else {_ONLY_KEY: observations}
+        entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
         parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
         parts += [entries[key].reshape(len(entries[key]), -1) for key in self._vector_keys]
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
 
     def _valid_rows(self, observations: Observations) -> th.Tensor:
         """False for rows whose images (or vectors, if there are none) are all zero, which is how RecurrentPPO pads."""
-        entries = observations if isinstance(observations, dict) else {_ONLY_KEY: observations}
+        entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
         rows = [entries[key].detach().reshape(len(entries[key]), -1) for key in self._image_keys or self._vector_keys]
         return th.stack([(row.amax(1) != 0) | (row.amin(1) != 0) for row in rows]).any(0)
 

@@ -1,16 +1,12 @@
 """
 Batches of Procgen games behind one interface.
 
-Run as a script, this file serves a pool over its standard streams. It imports nothing from the package,
-so that such a process starts without torch.
+This file imports nothing from the package, so that ``server.py`` can use it without loading torch.
 """
 
 import os
-import pickle
-import subprocess
 import sys
-from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -19,6 +15,19 @@ BACKEND = "envpool" if sys.version_info >= (3, 11) else "procgen"
 
 # Per game: frames, rewards, terminated, truncated, whether the level was completed.
 Steps = tuple[np.ndarray, list[float], list[bool], list[bool], list[bool]]
+
+
+class Pool(Protocol):
+    def start(self, seeds: list[int]) -> None:
+        """Start one game per seed, in place of any earlier ones."""
+
+    def reset(self, index: int) -> tuple[np.ndarray, int]:
+        """Begin an episode in one game, and return its frame and level."""
+
+    def step(self, actions: np.ndarray, indices: np.ndarray | None = None) -> Steps:
+        """Step the given games, or all."""
+
+    def close(self) -> None: ...
 
 
 class EnvPool:
@@ -37,19 +46,18 @@ class EnvPool:
         self._pool: Any = None
 
     def start(self, seeds: list[int]) -> None:
-        """Start one game per seed. envpool cannot reseed a pool, but builds one in under a millisecond."""
         import envpool
 
+        # envpool cannot reseed a pool, but builds one in under a millisecond.
         self.close()
         self._pool = envpool.make_gymnasium(self._task, num_envs=len(seeds), seed=seeds, channel_first=False, **self._options)
 
     def reset(self, index: int) -> tuple[np.ndarray, int]:
-        """Begin an episode in one game, and return its frame and level."""
         frames, info = self._pool.reset(np.array([index], dtype=np.int32))
         return frames[0], int(info["level_seed"][0])
 
-    def step(self, actions: np.ndarray) -> Steps:
-        frames, rewards, terminated, truncated, info = self._pool.step(actions)
+    def step(self, actions: np.ndarray, indices: np.ndarray | None = None) -> Steps:
+        frames, rewards, terminated, truncated, info = self._pool.step(actions, indices)
         return frames, rewards.tolist(), terminated.tolist(), truncated.tolist(), (info["prev_level_complete"] > 0).tolist()
 
     def close(self) -> None:
@@ -87,8 +95,8 @@ class OpenAIPool:
             self._steps[index] = 0
         return game.observe()[1]["rgb"][0], int(game.get_info()[0]["level_seed"])
 
-    def step(self, actions: np.ndarray) -> Steps:
-        frames, *columns = zip(*(self._step(index, action) for index, action in enumerate(actions)), strict=True)
+    def step(self, actions: np.ndarray, indices: np.ndarray | None = None) -> Steps:
+        frames, *columns = zip(*map(self._step, range(len(actions)) if indices is None else indices, actions), strict=True)
         rewards, terminated, truncated, completed = map(list, columns)
         return np.stack(frames), rewards, terminated, truncated, completed
 
@@ -110,59 +118,4 @@ class OpenAIPool:
         return before, float(reward[0]), not truncated, truncated, completed
 
 
-class RemotePool:
-    """
-    A pool in a process of its own. Procgen loads its art once per process, and silently ignores other art later.
-
-    It uses ``subprocess``, as the workers of ``SubprocVecEnv`` may not have ``multiprocessing`` children.
-    """
-
-    def __init__(self, *args: Any) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
-        self._call("__init__", *args)
-
-    def start(self, seeds: list[int]) -> None:
-        self._call("start", seeds)
-
-    def reset(self, index: int) -> tuple[np.ndarray, int]:
-        return self._call("reset", index)
-
-    def step(self, actions: np.ndarray) -> Steps:
-        return self._call("step", actions)
-
-    def close(self) -> None:
-        if self._process.returncode is None:
-            with suppress(RuntimeError):
-                self._call("close")
-            self._process.communicate()
-
-    def _call(self, *request: Any) -> Any:
-        assert self._process.stdin is not None and self._process.stdout is not None
-        try:
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError) as error:
-            raise RuntimeError(f"The Procgen process ended with status {self._process.wait()}; see its output.") from error
-
-
-Pool = EnvPool | OpenAIPool | RemotePool
 LocalPool = EnvPool if BACKEND == "envpool" else OpenAIPool
-
-
-def _serve() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Native code may print.
-    pool = LocalPool.__new__(LocalPool)
-    method = None
-    with suppress(EOFError):
-        while method != "close":
-            method, *args = pickle.load(sys.stdin.buffer)
-            pickle.dump(getattr(pool, method)(*args), replies)
-            replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()

@@ -1,0 +1,71 @@
+"""Tell images from other observations, and their channels from their frames."""
+
+import warnings
+from collections.abc import Sequence
+
+from gymnasium import spaces
+
+from sb3_visgen._checks import as_count, check_choice
+
+_MIN_IMAGE_SIDE = 16
+# The key under which an observation that is no Dict is treated as one.
+ONLY_KEY = "observation"
+
+
+def space_entries(space: spaces.Space) -> dict[str, spaces.Space]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY_KEY: space}
+
+
+def find_image_keys(space: spaces.Space, image_keys: Sequence[str] | None = None) -> list[str]:
+    """The given keys, checked, or else those of Boxes with two to four axes of which two are long enough."""
+    entries = space_entries(space)
+    if image_keys is None:
+        shapes = {key: entry.shape for key, entry in entries.items() if isinstance(entry, spaces.Box)}
+        return [key for key, shape in shapes.items() if len(shape) in (2, 3, 4) and sorted(shape)[-2] >= _MIN_IMAGE_SIDE]
+    for key in image_keys:
+        check_choice("observation key", key, entries)
+    return list(image_keys)
+
+
+class ImageShape:
+    """
+    The meaning of an image's axes.
+
+    :param space: Of shape (H, W), (C, H, W), (H, W, C), (T, C, H, W) or (T, H, W, C)
+    :param channels_first: Whether C comes before H and W. By default, C is the shortest of the three.
+    :param frame_channels: Channels of one frame, where the shape does not tell
+    """
+
+    def __init__(self, space: spaces.Space, channels_first: bool | None = None, frame_channels: int | None = None) -> None:
+        if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
+            raise ValueError(f"An image must be a Box with two to four axes, got {space}. Check `image_keys`.")
+        first, middle, last = (1, *space.shape)[-3:]
+        if len(space.shape) == 2:
+            channels_first = True
+        elif channels_first is None:
+            if min(first, last) >= min(middle, max(first, last)):
+                raise ValueError(f"Cannot tell which axis of shape {space.shape} holds the channels. Set `channels_first`.")
+            channels_first = first < last
+        self.channels_first = channels_first
+        channels, self.height, self.width = (first, middle, last) if channels_first else (last, first, middle)
+        self.channels = channels
+        if len(space.shape) == 4:
+            self.channels *= space.shape[0]
+            frame_channels = frame_channels or channels
+        if frame_channels is not None and self.channels % as_count("frame_channels", frame_channels):
+            raise ValueError(f"`frame_channels={frame_channels}` does not divide the image's {self.channels} channels.")
+        self._frame_channels = frame_channels
+
+    def frame_channels(self) -> int:
+        """Channels of one frame. Only code that works frame by frame asks, so only it warns about a guess."""
+        if self._frame_channels is not None:
+            return self._frame_channels
+        if self.channels % 3 == 0:
+            return 3
+        if self.channels % 4 == 0:
+            warnings.warn(
+                f"An image with {self.channels} channels may be grey frames or RGB-D, and is treated as grey frames. "
+                "Set `frame_channels` to 1 (grey) or 4 (RGB-D).",
+                stacklevel=2,
+            )
+        return 1

@@ -1,0 +1,1 @@
+"""Highway driving on a CARLA server."""
