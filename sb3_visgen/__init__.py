@@ -1,7 +1,9 @@
 """Visual generalization for Stable-Baselines3."""
 
-from sb3_visgen import envs, layers
-from sb3_visgen.algorithms import NetRandPPO, NetRandSAC
+from sb3_visgen import augmentations, envs, layers
+from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
+from sb3_visgen.buffers import FrameStackReplayBuffer
+from sb3_visgen.callbacks import ConsistencyCallback, EpisodeAugmentationCallback
 from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.randomization import MonteCarloPredictor, NetworkRandomizationCallback
 
@@ -9,12 +11,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CNSNExtractor",
+    "ConsistencyCallback",
+    "DrQ",
+    "DrQv2",
+    "EpisodeAugmentationCallback",
+    "FrameStackReplayBuffer",
     "MonteCarloPredictor",
     "NetRandPPO",
     "NetRandSAC",
     "NetworkRandomizationCallback",
     "RandomNetworkExtractor",
     "VisGenExtractor",
+    "augmentations",
     "envs",
     "layers",
 ]

@@ -54,6 +54,10 @@ def _relu_head(n_in: int, n_out: int) -> nn.Module:
     return nn.Sequential(nn.Linear(n_in, n_out), nn.ReLU())
 
 
+def _pieg_head(n_in: int, n_out: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(n_in, n_out), nn.LayerNorm(n_out))
+
+
 def layer_norm_head(n_in: int, n_out: int) -> nn.Module:
     """The projection that DrQ and DrQ-v2 put after their convolutions."""
     return nn.Sequential(nn.Linear(n_in, n_out), nn.LayerNorm(n_out), nn.Tanh())
@@ -64,27 +68,32 @@ class Backbone:
     """
     A convolutional architecture.
 
-    :param stages: Builds its stages from the number of input channels
+    :param stages: Builds its stages from the number of input channels, or None for a frozen ResNet
     :param head: Builds the layer from the flattened maps to the features
     :param features_dim: The published number of features
     :param min_size: Smallest image side that leaves a map
     :param offset: Subtracted from the [0, 1] image
     :param cross_norm_p: The CNSN paper's probability that each CrossNorm is active
     :param n_active: The CNSN paper's number of active CrossNorm layers, if not all
+    :param pooled: Average each map instead of flattening it
     """
 
-    stages: Callable[[int, ConvBlock], list[nn.Sequential]]
+    stages: Callable[[int, ConvBlock], list[nn.Sequential]] | None
     head: Callable[[int, int], nn.Module]
     features_dim: int
     min_size: int
     offset: float = 0.0
     cross_norm_p: float = 1.0
     n_active: int | None = None
+    pooled: bool = False
 
 
 BACKBONES = {
     "nature": Backbone(_nature, _relu_head, 512, min_size=36, cross_norm_p=0.5),
     "impala": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5),
+    "impala_pooled": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5, pooled=True),
     "drq": Backbone(_drq, layer_norm_head, 100, min_size=43, n_active=5),
     "drqv2": Backbone(_drqv2, layer_norm_head, 50, min_size=15, offset=0.5),
+    "resnet18": Backbone(None, _pieg_head, 1024, min_size=16, offset=0.5),
+    "resnet50": Backbone(None, _pieg_head, 1024, min_size=16, offset=0.5),
 }

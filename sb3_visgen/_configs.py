@@ -27,5 +27,7 @@ def algo_of(config: Path) -> str:
     """The algorithm that a file named ``<algo>_<method>.yml`` is for."""
     matches = [algo for algo in ALGOS if f"{config.stem}_".startswith(f"{algo}_")]
     if not matches:
-        raise ValueError(f"Cannot tell the algorithm from the name {config.name!r}. Name it <algo>_<method>.yml, or pass --algo.")
+        raise ValueError(
+            f"Cannot tell the algorithm from the name {config.name!r}. Name it <algo>_<method>.yml, or pass --algo."
+        )
     return max(matches, key=len)

@@ -1,8 +1,9 @@
 """Tell images from other observations, and their channels from their frames."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import torch as th
 from gymnasium import spaces
 
 from sb3_visgen._checks import as_count, check_choice
@@ -46,6 +47,7 @@ class ImageShape:
             if min(first, last) >= min(middle, max(first, last)):
                 raise ValueError(f"Cannot tell which axis of shape {space.shape} holds the channels. Set `channels_first`.")
             channels_first = first < last
+        self._space_shape = space.shape
         self.channels_first = channels_first
         channels, self.height, self.width = (first, middle, last) if channels_first else (last, first, middle)
         self.channels = channels
@@ -69,3 +71,30 @@ class ImageShape:
                 stacklevel=2,
             )
         return 1
+
+    def to_planes(self, images: th.Tensor) -> th.Tensor:
+        """From a batch in this layout to (batch, frames * channels, height, width)."""
+        if not self.channels_first:
+            images = images.movedim(-1, -3)
+        return images.reshape(len(images), -1, *images.shape[-2:])
+
+    def from_planes(self, planes: th.Tensor) -> th.Tensor:
+        """The inverse of :meth:`to_planes`. Height and width may have changed."""
+        if len(self._space_shape) == 2:
+            return planes[:, 0]
+        images = planes.reshape(len(planes), *self._space_shape[:-3], -1, *planes.shape[-2:])
+        return images if self.channels_first else images.movedim(-3, -1)
+
+
+def image_shapes(
+    space: spaces.Space,
+    channels_first: bool | None = None,
+    frame_channels: int | Mapping[str, int] | None = None,
+    image_keys: Sequence[str] | None = None,
+) -> dict[str, ImageShape]:
+    """The shape of each image in an observation space. The arguments are those of ``VisGenExtractor``."""
+    keys = find_image_keys(space, image_keys)
+    if not isinstance(frame_channels, Mapping):
+        frame_channels = {} if frame_channels is None else dict.fromkeys(keys, frame_channels)
+    find_image_keys(space, list(frame_channels))
+    return {key: ImageShape(space_entries(space)[key], channels_first, frame_channels.get(key)) for key in keys}

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from PIL import Image, ImageDraw, ImageFont
 
-from sb3_visgen._images import ONLY_KEY, ImageShape, find_image_keys, space_entries
+from sb3_visgen._images import image_shapes
 
 
 def newest_frame(observation: Any, space: spaces.Space) -> np.ndarray | None:
     """The last frame of the first image in one observation as RGB bytes, or None if it has no image."""
-    keys = find_image_keys(space)
-    if not keys:
+    shapes = image_shapes(space)
+    if not shapes:
         return None
-    image = np.asarray(observation if keys[0] == ONLY_KEY and not isinstance(observation, dict) else observation[keys[0]])
-    shape = ImageShape(space_entries(space)[keys[0]])
-    planes = (image if shape.channels_first else np.moveaxis(image, -1, -3)).reshape(-1, shape.height, shape.width)
+    key, shape = next(iter(shapes.items()))
+    image = np.array(observation[key] if isinstance(observation, dict) else observation)
+    planes = shape.to_planes(th.from_numpy(image[None]))[0].numpy()
     frame = planes[-3:] if shape.channels % 3 == 0 else planes[[-1] * 3]
     if frame.dtype != np.uint8:
         frame = 255 * (frame - frame.min()) / max(np.ptp(frame), 1e-9)

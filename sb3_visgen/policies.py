@@ -2,7 +2,7 @@
 Policies that default to ``VisGenExtractor``, for rl-zoo configs.
 
 The zoo's ``-optimize`` replaces ``policy_kwargs``, and with them the extractor, but keeps ``policy``. So these
-classes take the extractor's arguments in their name::
+classes take the extractor's arguments, and their own, in their name::
 
     policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn={'p':5e-1})
 
@@ -10,6 +10,8 @@ The arguments are Python literals. The zoo splits the name at its last dot, so w
 """
 
 import ast
+import copy
+import inspect
 from functools import cache
 from typing import Any, ClassVar
 
@@ -23,17 +25,20 @@ from sb3_visgen.randomization import MonteCarloPredictor
 
 __all__ = ["VisGenLstmPolicy", "VisGenPolicy", "VisGenSACPolicy"]
 
+_EXTRACTOR_ARGUMENTS = inspect.signature(VisGenExtractor).parameters
+
 
 class _WithExtractor(BasePolicy):
-    extractor_kwargs: ClassVar[dict[str, Any]] = {}
+    _named_kwargs: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, *args: Any, features_extractor_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        kwargs.setdefault("features_extractor_class", VisGenExtractor)
-        merged = {**self.extractor_kwargs, **(features_extractor_kwargs or {})}
-        super().__init__(*args, features_extractor_kwargs=merged, **kwargs)
+        named = {key: value for key, value in self._named_kwargs.items() if key in _EXTRACTOR_ARGUMENTS}
+        defaults = {key: copy.deepcopy(value) for key, value in self._named_kwargs.items() if key not in named}
+        kwargs = {"features_extractor_class": VisGenExtractor, **defaults, **kwargs}
+        super().__init__(*args, features_extractor_kwargs={**named, **(features_extractor_kwargs or {})}, **kwargs)
 
 
-class _WithMonteCarlo(_WithExtractor):
+class _WithMonteCarlo(BasePolicy):
     def __init__(self, *args: Any, mc_samples: int = 0, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.mc_samples = as_count("mc_samples", mc_samples, minimum=0)
@@ -46,7 +51,7 @@ class _WithMonteCarlo(_WithExtractor):
         return {**super()._get_constructor_parameters(), "mc_samples": self.mc_samples}
 
 
-class VisGenPolicy(_WithMonteCarlo, ActorCriticPolicy):  # type: ignore[misc]
+class VisGenPolicy(_WithExtractor, _WithMonteCarlo, ActorCriticPolicy):  # type: ignore[misc]
     """
     For PPO, A2C and TRPO, with any observation space.
 
@@ -54,7 +59,7 @@ class VisGenPolicy(_WithMonteCarlo, ActorCriticPolicy):  # type: ignore[misc]
     """
 
 
-class VisGenLstmPolicy(_WithMonteCarlo, RecurrentActorCriticPolicy):  # type: ignore[misc]
+class VisGenLstmPolicy(_WithExtractor, _WithMonteCarlo, RecurrentActorCriticPolicy):  # type: ignore[misc]
     """The same for RecurrentPPO."""
 
 
@@ -75,4 +80,4 @@ def __getattr__(name: str) -> type[BasePolicy]:
     except (SyntaxError, ValueError):
         raise ValueError(f"Cannot read the policy {name!r}. Its arguments must be `name=literal` pairs.") from None
     # Saved models refer to the class by this name, and so come back here when they load.
-    return type(globals()[base])(name, (globals()[base],), {"extractor_kwargs": kwargs, "__module__": __name__})
+    return type(globals()[base])(name, (globals()[base],), {"_named_kwargs": kwargs, "__module__": __name__})

@@ -18,7 +18,9 @@ import numpy as np
 
 def straight_highway(length):
     """Four lanes of 3.5 m from x = 3.25 to 17.25, heading to -y from y = 100, as at the start in Town04."""
-    lanes = "".join(f'<lane id="-{n}" type="driving"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane>' for n in range(1, 5))
+    lanes = "".join(
+        f'<lane id="-{n}" type="driving"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane>' for n in range(1, 5)
+    )
     return f"""<?xml version="1.0"?><OpenDRIVE><header><geoReference>+lat_0=0 +lon_0=0</geoReference></header>
     <road name="highway" length="{length}" id="1" junction="-1">
       <planView><geometry s="0" x="3.25" y="-100" hdg="{math.pi / 2}" length="{length}"><line/></geometry></planView>

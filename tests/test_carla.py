@@ -54,7 +54,16 @@ def assert_untouched(server, fake):
 
 def test_the_fake_has_the_real_signatures(fake):
     checked = 0
-    for name in ("Client", "TrafficManager", "World", "BlueprintLibrary", "ActorBlueprint", "ActorAttribute", "Vehicle", "Sensor"):
+    for name in (
+        "Client",
+        "TrafficManager",
+        "World",
+        "BlueprintLibrary",
+        "ActorBlueprint",
+        "ActorAttribute",
+        "Vehicle",
+        "Sensor",
+    ):
         for method, function in inspect.getmembers(getattr(fake, name), inspect.isfunction):
             if method.startswith("_") and (name, method) != ("Client", "__init__"):
                 continue

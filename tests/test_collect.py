@@ -30,7 +30,9 @@ def test_a_seeing_policy_wins(continuous):
     assert np.mean([play(env, toward_goal, seed)[0] for seed in range(200)]) > 0.9
 
 
-@pytest.mark.parametrize("policy", [lambda env: 3, lambda env: 1 if env._steps % 6 else 3, lambda env: env.action_space.sample()])
+@pytest.mark.parametrize(
+    "policy", [lambda env: 3, lambda env: 1 if env._steps % 6 else 3, lambda env: env.action_space.sample()]
+)
 def test_a_blind_policy_fails(policy):
     env = gym.make(ID)
     env.action_space.seed(0)

@@ -70,7 +70,9 @@ def test_it_is_the_suite_s_task():
         assert np.array_equal(first[:3], first[6:]) and np.array_equal(observation[:6], first[3:])
 
 
-@pytest.mark.parametrize(("name", "kwargs", "steps"), [("cartpole-swingup", {}, 125), ("lqr-lqr_2_1", {"action_repeat": 300}, 4)])
+@pytest.mark.parametrize(
+    ("name", "kwargs", "steps"), [("cartpole-swingup", {}, 125), ("lqr-lqr_2_1", {"action_repeat": 300}, 4)]
+)
 def test_episodes_are_truncated_after_1000_frames(name, kwargs, steps):
     with make(f"VisGen/DMC-{name}-v0", from_pixels=False, **kwargs) as env:
         env.reset(seed=0)

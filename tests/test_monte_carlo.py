@@ -18,7 +18,9 @@ OBS = np.random.default_rng(0).normal(size=(32, *IMAGE.shape)).astype(np.float32
 
 def make_model(algo, action_space, policy="CnnPolicy"):
     kwargs = {"buffer_size": 10} if algo in (DQN, QRDQN, SAC, TD3) else {"n_steps": 64}
-    model = algo(policy, NoiseEnv(SPACE, action_space), policy_kwargs=extractor_kwargs(RandomNetworkExtractor), seed=0, **kwargs)
+    model = algo(
+        policy, NoiseEnv(SPACE, action_space), policy_kwargs=extractor_kwargs(RandomNetworkExtractor), seed=0, **kwargs
+    )
     if hasattr(model.policy, "action_net"):
         model.policy.action_net.weight.data *= 500
     return model
@@ -73,13 +75,17 @@ def test_recurrent_keeps_a_state_per_kernel():
     state, states = None, [None] * 3
     for obs, starts in zip(OBS.reshape(-1, 2, *IMAGE.shape), np.array([[1, 1], [0, 0], [0, 1], [0, 0]]), strict=False):
         actions, state = predictor.predict(obs, state, starts, deterministic=True)
-        steps = [model.predict(view.numpy(), own, starts, True) for view, own in zip(views(predictor, obs), states, strict=True)]
+        steps = [
+            model.predict(view.numpy(), own, starts, True) for view, own in zip(views(predictor, obs), states, strict=True)
+        ]
         expected, states = zip(*steps, strict=True)
         np.testing.assert_allclose(actions, np.mean(expected, axis=0), atol=1e-4)
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("space", [spaces.Discrete(3), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(3), spaces.Box(0, 1, (2,))])
+@pytest.mark.parametrize(
+    "space", [spaces.Discrete(3), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(3), spaces.Box(0, 1, (2,))]
+)
 def test_action_spaces_and_evaluate_policy(space, deterministic):
     model = make_model(PPO, space)
     action, state = MonteCarloPredictor(model).predict(OBS[0], deterministic=deterministic)

@@ -129,7 +129,9 @@ def test_lift_is_solvable_and_lasts_250_steps(require, split):
 def test_cartpole_ranges():
     train, test = (gym.make("VisGen/CartPole-Dynamics-v0", split=split).unwrapped for split in ("train", "test"))
     stock = gym.make("CartPole-v1").unwrapped
-    assert np.array_equal(train.reset(seed=0)[0], stock.reset(seed=0)[0]) and np.array_equal(train.step(1)[0], stock.step(1)[0])
+    assert np.array_equal(train.reset(seed=0)[0], stock.reset(seed=0)[0]) and np.array_equal(
+        train.step(1)[0], stock.step(1)[0]
+    )
     draws = []
     for seed in range(300):
         test.reset(seed=seed)

@@ -103,7 +103,12 @@ def test_critic_gets_fm_once_and_its_target_never():
 def test_padding_is_not_an_fm_term():
     randomized, clean = th.tensor([[1.0, 3.0], [9.0, 9.0]]), th.zeros(2, 2)
     assert feature_matching_loss(randomized, clean, th.tensor([True, False])) == 5.0
-    assert VisGenExtractor(IMAGE)._valid_rows(th.tensor(OBS) * th.tensor([1, 0, 1, 0]).view(4, 1, 1, 1)).tolist() == [1, 0, 1, 0]
+    assert VisGenExtractor(IMAGE)._valid_rows(th.tensor(OBS) * th.tensor([1, 0, 1, 0]).view(4, 1, 1, 1)).tolist() == [
+        1,
+        0,
+        1,
+        0,
+    ]
 
 
 def test_fm_does_not_update_running_statistics():

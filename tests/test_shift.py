@@ -55,7 +55,9 @@ def test_dict_grey_and_depth(shift):
 
     clean, shifted = make().reset(seed=0)[0], VisualShift(make(), shift, 1).reset(seed=0)[0]
     assert make().observation_space.contains(shifted)
-    assert np.array_equal(clean["joints"], shifted["joints"]) and np.array_equal(clean["rgbd"][..., 3], shifted["rgbd"][..., 3])
+    assert np.array_equal(clean["joints"], shifted["joints"]) and np.array_equal(
+        clean["rgbd"][..., 3], shifted["rgbd"][..., 3]
+    )
     assert (clean["grey"] != shifted["grey"]).any() and (clean["rgbd"] != shifted["rgbd"]).any()
 
 

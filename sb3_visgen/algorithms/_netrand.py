@@ -39,8 +39,7 @@ class NetRandMixin(BaseAlgorithm):
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
-        if not hasattr(self.policy_class, "extractor_kwargs"):
-            self.policy_kwargs = {"features_extractor_class": RandomNetworkExtractor, **self.policy_kwargs}
+        self.policy_kwargs = {"features_extractor_class": RandomNetworkExtractor, **self.policy_kwargs}
         super()._setup_model()  # type: ignore[safe-super]
         self._make_randomizer().close()  # Bad settings fail here, before any training.
 

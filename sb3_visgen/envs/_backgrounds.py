@@ -12,7 +12,9 @@ from PIL import Image
 from sb3_visgen._media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
 
 # The CC0 and public-domain photos that scikit-image bundles.
-_STOCK_PHOTOS = "astronaut.png coffee.png chelsea.png rocket.jpg hubble_deep_field.jpg camera.png brick.png grass.png gravel.png"
+_STOCK_PHOTOS = (
+    "astronaut.png coffee.png chelsea.png rocket.jpg hubble_deep_field.jpg camera.png brick.png grass.png gravel.png"
+)
 _CHECKED_AT_ONCE = 200
 
 

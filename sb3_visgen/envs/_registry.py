@@ -41,7 +41,9 @@ BENCHMARKS = {
     "VisGen/Maze-v0": Benchmark(maze.MazeEnv, maze.SPLITS, needs.MUJOCO),
     "VisGen/Lift-v0": Benchmark(lift.LiftEnv, lift.SPLITS, needs.MUJOCO),
     "VisGen/CartPole-Dynamics-v0": Benchmark(_dynamics.CartPoleDynamicsEnv, _dynamics.SPLITS, max_episode_steps=200),
-    "VisGen/Hopper-Dynamics-v0": Benchmark(_dynamics.HopperDynamicsEnv, _dynamics.SPLITS, needs.HOPPER, max_episode_steps=1000),
+    "VisGen/Hopper-Dynamics-v0": Benchmark(
+        _dynamics.HopperDynamicsEnv, _dynamics.SPLITS, needs.HOPPER, max_episode_steps=1000
+    ),
 }
 
 

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 
 from sb3_visgen.envs._procgen.pools import BACKEND
 
-
 _EGL_PACKAGES = "libegl1 libegl-mesa0 libgl1-mesa-dri libgl1"
 GL_REMEDY = f"Without a display: sudo apt-get install {_EGL_PACKAGES}, and set MUJOCO_GL=egl or leave it unset."
 

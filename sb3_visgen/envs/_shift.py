@@ -6,10 +6,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from gymnasium import spaces
 
 from sb3_visgen._checks import as_number, check_choice
-from sb3_visgen._images import ONLY_KEY, ImageShape, find_image_keys, space_entries
+from sb3_visgen._images import ONLY_KEY, ImageShape, image_shapes, space_entries
 from sb3_visgen.envs._backgrounds import Backgrounds
 from sb3_visgen.envs._colors import waves
 
@@ -69,7 +70,7 @@ class _Frames:
     """Converts one image observation to and from (frames, height, width, channels) in [0, 1]."""
 
     def __init__(self, space: Any, shape: ImageShape, value_range: tuple[float, float] | None) -> None:
-        self._space, self._shape = space, shape
+        self._shape = shape
         self._channels = shape.frame_channels()
         self.n_frames = shape.channels // self._channels
         self.n_colors = 3 if self._channels == 4 else self._channels  # Depth stays as it is.
@@ -80,7 +81,7 @@ class _Frames:
             raise ValueError(f"Cannot tell black and white from the bounds of {space}. Set `value_range`.")
 
     def apply(self, image: np.ndarray, effect: Effect, step: int) -> np.ndarray:
-        frames = self._split(image).copy()
+        frames = self._split(image)
         for age, frame in zip(range(self.n_frames - 1, -1, -1), frames, strict=True):
             colors = frame[..., : self.n_colors]
             unit = ((colors.astype(float) - self._low) / (self._high - self._low)).clip(0.0, 1.0)
@@ -89,15 +90,11 @@ class _Frames:
         return self._join(frames)
 
     def _split(self, image: np.ndarray) -> np.ndarray:
-        if not self._shape.channels_first:
-            image = np.moveaxis(image, -1, -3)
-        return np.moveaxis(np.reshape(image, (self.n_frames, self._channels, self._shape.height, self._shape.width)), 1, -1)
+        planes = self._shape.to_planes(th.from_numpy(np.array(image)[None]))
+        return planes.unflatten(1, (-1, self._channels))[0].movedim(1, -1).numpy()
 
     def _join(self, frames: np.ndarray) -> np.ndarray:
-        image, shape = np.moveaxis(frames, -1, 1), self._space.shape
-        if self._shape.channels_first:
-            return image.reshape(shape)
-        return np.moveaxis(image.reshape(*shape[:-3], -1, *shape[-3:-1]), -3, -1)
+        return self._shape.from_planes(th.from_numpy(frames).movedim(-1, 1).flatten(0, 1)[None])[0].numpy()
 
 
 class VisualShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -135,10 +132,8 @@ class VisualShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.strength = as_number("strength", strength, high=1.0)
         self._backgrounds = None if backgrounds is None else Backgrounds(backgrounds)
         entries = space_entries(env.observation_space)
-        self._images = {
-            key: _Frames(entries[key], ImageShape(entries[key], channels_first, frame_channels), value_range)
-            for key in find_image_keys(env.observation_space, image_keys)
-        }
+        shapes = image_shapes(env.observation_space, channels_first, frame_channels, image_keys)
+        self._images = {key: _Frames(entries[key], shape, value_range) for key, shape in shapes.items()}
         if not self._images:
             raise ValueError(f"Found no image in {env.observation_space}. Name one in `image_keys`.")
         self._rng = np.random.default_rng()
@@ -174,7 +169,10 @@ class VisualShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def shifted_envs(
-    make_env: Callable[[], gym.Env], shifts: Sequence[str] = SHIFTS, strengths: Sequence[float] = (0.3, 0.6, 1.0), **kwargs: Any
+    make_env: Callable[[], gym.Env],
+    shifts: Sequence[str] = SHIFTS,
+    strengths: Sequence[float] = (0.3, 0.6, 1.0),
+    **kwargs: Any,
 ) -> dict[str, gym.Env]:
     """
     Make ``{"train": env, "color_0.3": ..., ...}`` for ``evaluate_generalization``.

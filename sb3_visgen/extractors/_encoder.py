@@ -8,62 +8,55 @@ from torch import nn
 
 from sb3_visgen._backbones import BACKBONES
 from sb3_visgen._checks import as_count, check_choice
+from sb3_visgen._modes import eval_mode
+from sb3_visgen._regularizers import regularize
+from sb3_visgen._resnet import FrozenResNet
 from sb3_visgen.extractors._layout import ImageLayout
-from sb3_visgen.extractors._options import CNSNOptions, RandomizationOptions
+from sb3_visgen.extractors._options import EncoderOptions, RandomizationOptions
 from sb3_visgen.layers import CNSN, RandomConv
 
 
 class ImageEncoder(nn.Module):
-    """Input transform, backbone and head for one image. See ``VisGenExtractor`` for the arguments."""
+    """Input transform, backbone and head for one image."""
 
-    def __init__(
-        self,
-        layout: ImageLayout,
-        backbone: str,
-        features_dim: int | None,
-        cnsn: CNSNOptions | None,
-        randomization: RandomizationOptions | None,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, layout: ImageLayout, options: EncoderOptions, rng: np.random.Generator) -> None:
         super().__init__()
-        self._backbone = spec = BACKBONES[backbone]
+        self._backbone = spec = BACKBONES[options.backbone]
         if min(layout.shape.height, layout.shape.width) < spec.min_size:
             raise ValueError(
-                f"The {backbone} backbone needs images of at least {spec.min_size}x{spec.min_size} pixels, got "
+                f"The {options.backbone} backbone needs images of at least {spec.min_size}x{spec.min_size} pixels, got "
                 f"{layout.shape.height}x{layout.shape.width}. Enlarge them, or set `backbone='impala'`."
             )
         self.layout = layout
-        self._cnsn = cnsn
+        self._cnsn = options.cnsn
         self._rng = rng
-        self.stages = nn.ModuleList(spec.stages(layout.shape.channels, self._conv_block))
+        shapes = self._build_stages(options)
         self._norms = [module for module in self.modules() if isinstance(module, CNSN)]
 
         self._n_active = None
-        if cnsn is not None and cnsn.p is None:
-            self._n_active = spec.n_active if cnsn.n_active is None else as_count("n_active", cnsn.n_active, minimum=0)
+        if self._cnsn is not None and self._cnsn.p is None:
+            n_active = self._cnsn.n_active
+            self._n_active = spec.n_active if n_active is None else as_count("n_active", n_active, minimum=0)
             if (self._n_active or 0) > len(self._norms):
-                raise ValueError(f"`n_active={cnsn.n_active}`, but {backbone} has {len(self._norms)} CrossNorm layers.")
+                raise ValueError(f"`n_active={n_active}`, but {options.backbone} has {len(self._norms)} CrossNorm layers.")
 
-        maps = [th.zeros(1, layout.shape.channels, layout.shape.height, layout.shape.width)]
-        with th.no_grad():
-            for stage in self.stages.eval():
-                maps.append(stage(maps[-1]))
-        self.stages.train()
-
-        self.features_dim = spec.features_dim if features_dim is None else features_dim
-        self.head = spec.head(maps[-1].numel(), self.features_dim)
+        self.features_dim = n_flat = shapes[-1][0] if spec.pooled else int(np.prod(shapes[-1]))
+        self.head: nn.Module = nn.Identity()
+        if options.project or spec.stages is None:
+            self.features_dim = options.features_dim or spec.features_dim
+            self.head = spec.head(n_flat, self.features_dim)
 
         self.random_layer = None
         self._position = 0
-        if randomization is not None:
-            check_choice("randomization position", randomization.position, range(len(maps)))
-            self._position = randomization.position
-            self.random_layer = self._random_conv(randomization, maps[self._position].shape[1])
+        if options.randomization is not None:
+            self._position = options.randomization.position
+            check_choice("randomization position", self._position, range(len(shapes)))
+            self.random_layer = self._random_conv(options.randomization, shapes[self._position][0])
 
     def forward(self, images: th.Tensor, valid: th.Tensor | None = None) -> th.Tensor:
-        selected = range(len(self._norms))
+        selected = list(range(len(self._norms)))
         if self.training and self._n_active is not None:
-            selected = self._rng.permutation(len(self._norms))[: self._n_active].tolist()
+            selected = self._rng.permutation(selected)[: self._n_active].tolist()
         for index, norm in enumerate(self._norms):
             norm._selected, norm._valid = index in selected, valid
 
@@ -72,19 +65,44 @@ class ImageEncoder(nn.Module):
             x = x - self._backbone.offset
         for position, stage in enumerate(self.stages, start=1):
             x = self._randomize(stage(x), position)
-        return self.head(x.flatten(1))
+        return self.head(x.mean((2, 3)) if self._backbone.pooled else x.flatten(1))
+
+    def _build_stages(self, options: EncoderOptions) -> list[tuple[int, ...]]:
+        """Create ``self.stages``, and return the shapes of the input and of each stage's output."""
+        shape = (self.layout.shape.channels, self.layout.shape.height, self.layout.shape.width)
+        if self._backbone.stages is None:
+            if options.dropout or options.batch_norm or options.spectral_norm:
+                raise ValueError(f"The {options.backbone} backbone is frozen, so it takes no regulariser.")
+            resnet = FrozenResNet(options.backbone, options.pretrained)
+            output = resnet.output_shape(*shape)
+            norm = {} if self._cnsn is None else {"cnsn": self._norm(output[0])}
+            self.stages = nn.ModuleList([nn.Sequential(OrderedDict(frozen=resnet, **norm))])
+            return [shape, output]
+
+        self.stages = nn.ModuleList(self._backbone.stages(shape[0], self._conv_block))
+        regularize(self.stages, options.dropout, options.batch_norm, options.spectral_norm)
+        maps = [th.zeros(1, *shape)]
+        with th.no_grad(), eval_mode(self.stages):
+            for stage in self.stages:
+                maps.append(stage(maps[-1]))
+        return [tuple(x.shape[1:]) for x in maps]
 
     def _randomize(self, x: th.Tensor, position: int) -> th.Tensor:
         return self.random_layer(x) if self.random_layer is not None and position == self._position else x
 
     def _conv_block(self, conv: nn.Conv2d) -> OrderedDict[str, nn.Module]:
-        options = self._cnsn
-        if options is None:
+        if self._cnsn is None:
             return OrderedDict(conv=conv)
+        if self._cnsn.placement == "before":
+            return OrderedDict(cnsn=self._norm(conv.in_channels), conv=conv)
+        return OrderedDict(conv=conv, cnsn=self._norm(conv.out_channels))
+
+    def _norm(self, channels: int) -> CNSN:
+        options = self._cnsn
+        assert options is not None
         default_p = self._backbone.cross_norm_p if options.n_active is None else 1.0
-        before = options.placement == "before"
-        norm = CNSN(
-            conv.in_channels if before else conv.out_channels,
+        return CNSN(
+            channels,
             p=default_p if options.p is None else options.p,
             crop=options.crop,
             n_gates=options.n_gates,
@@ -93,7 +111,6 @@ class ImageEncoder(nn.Module):
             self_norm=options.self_norm,
             rng=self._rng,
         )
-        return OrderedDict(cnsn=norm, conv=conv) if before else OrderedDict(conv=conv, cnsn=norm)
 
     def _random_conv(self, options: RandomizationOptions, channels: int) -> RandomConv:
         depth = 0

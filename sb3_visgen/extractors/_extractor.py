@@ -1,5 +1,6 @@
 """The features extractor and its presets."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,12 +12,14 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureC
 from torch import nn
 
 from sb3_visgen._backbones import BACKBONES
-from sb3_visgen._checks import as_count, check_choice
-from sb3_visgen._images import ONLY_KEY, find_image_keys, space_entries
+from sb3_visgen._checks import as_count, as_number, check_choice
+from sb3_visgen._images import ONLY_KEY, image_shapes, space_entries
 from sb3_visgen._modes import eval_mode
+from sb3_visgen.augmentations._spec import AugmentationSpec
+from sb3_visgen.extractors._augmenter import ObservationAugmenter
 from sb3_visgen.extractors._encoder import ImageEncoder
 from sb3_visgen.extractors._layout import ImageLayout
-from sb3_visgen.extractors._options import CNSNOptions, RandomizationOptions, parse_options
+from sb3_visgen.extractors._options import CNSNOptions, EncoderOptions, RandomizationOptions, parse_options
 from sb3_visgen.layers import RandomDiagonal
 from sb3_visgen.layers._rng import seeded_rng
 
@@ -55,7 +58,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
     Observations without an image go through an MLP.
 
     :param observation_space: The observation space
-    :param backbone: ``nature``, ``impala``, ``drq`` or ``drqv2``
+    :param backbone: ``nature``, ``impala``, ``impala_pooled``, ``drq``, ``drqv2``, or a frozen ``resnet18`` or ``resnet50``
     :param features_dim: Number of features. By default, the backbone's published number.
     :param cnsn: True, or a dict of options, adds CrossNorm and SelfNorm (see ``docs/cnsn.md``)
     :param randomization: True, or a dict of options, adds the random layer (see ``docs/network_randomization.md``)
@@ -65,6 +68,12 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         An empty list treats any observation as a vector.
     :param mlp_arch: Hidden sizes of the MLP for observations without an image
     :param mlp_activation: Its activation function
+    :param augmentation: Applied to the images of each training pass (see ``sb3_visgen.augmentations``)
+    :param dropout: Probability of dropout after each convolution
+    :param batch_norm: Add BatchNorm after each convolution
+    :param spectral_norm: Add spectral norm to the second, third and fourth convolutions
+    :param pretrained: For a ResNet: True for timm's ImageNet weights, a checkpoint's path, or False
+    :param project: False returns the flattened maps, for policies that project them themselves. A ResNet keeps its head.
     """
 
     def __init__(
@@ -80,44 +89,55 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         image_keys: Sequence[str] | None = None,
         mlp_arch: Sequence[int] = (64, 64),
         mlp_activation: type[nn.Module] = nn.Tanh,
+        augmentation: AugmentationSpec = None,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        spectral_norm: bool = False,
+        pretrained: bool | str | os.PathLike = True,
+        project: bool = True,
     ) -> None:
         super().__init__(observation_space, features_dim=1)  # Known once the layers exist.
         check_choice("backbone", backbone, BACKBONES)
-        if features_dim is not None:
-            as_count("features_dim", features_dim)
-        cnsn_options = parse_options("cnsn", cnsn, CNSNOptions)
-        random_options = parse_options("randomization", randomization, RandomizationOptions)
-        entries = space_entries(observation_space)
-        self._image_keys = image_keys = find_image_keys(observation_space, image_keys)
-        if not isinstance(frame_channels, Mapping):
-            frame_channels = {} if frame_channels is None else dict.fromkeys(image_keys, frame_channels)
-        find_image_keys(observation_space, list(frame_channels))
-        self._vector_keys = [key for key in entries if key not in image_keys]
+        options = EncoderOptions(
+            backbone=backbone,
+            features_dim=None if features_dim is None else as_count("features_dim", features_dim),
+            project=project,
+            cnsn=parse_options("cnsn", cnsn, CNSNOptions),
+            randomization=parse_options("randomization", randomization, RandomizationOptions),
+            dropout=as_number("dropout", dropout, high=1.0),
+            batch_norm=batch_norm,
+            spectral_norm=spectral_norm,
+            pretrained=pretrained,
+        )
+        rng = seeded_rng(0)
+        layout: dict[str, Any] = {"channels_first": channels_first, "frame_channels": frame_channels, "image_keys": image_keys}
+        self.augmenter = ObservationAugmenter(observation_space, augmentation, rng, scaled=True, layout=layout, may_crop=True)
+        entries = space_entries(self.augmenter.output_space)
+        shapes = image_shapes(self.augmenter.output_space, **layout)
+        self._image_keys = list(shapes)
+        self._vector_keys = [key for key in entries if key not in shapes]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
 
-        rng = seeded_rng(0)
-        layouts = [ImageLayout(entries[key], channels_first, frame_channels.get(key)) for key in image_keys]
-        encoders = [ImageEncoder(layout, backbone, features_dim, cnsn_options, random_options, rng) for layout in layouts]
+        encoders = [ImageEncoder(ImageLayout(entries[key], shape), options, rng) for key, shape in shapes.items()]
         # A list, as Dict keys may hold dots or be names that modules reserve.
         self.encoders = nn.ModuleList(encoders)
+        self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
         self.random_layer: nn.Module = nn.Identity()
-        self.join: nn.Module = nn.Identity()
-        if encoders:
-            self._features_dim = encoders[0].features_dim
-            if len(entries) > 1:
-                joined_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
-                self.join = nn.Sequential(nn.Linear(joined_dim, self._features_dim), nn.ReLU())
-        else:
-            if cnsn_options is not None:
-                raise ValueError(f"CNSN needs an image, and found none in {observation_space}. Name one in `image_keys`.")
-            if random_options is not None:
-                self.random_layer = RandomDiagonal(vector_dim, random_options.low, random_options.high, 1.0, rng)
+        sizes: list[int] = []
+        if not encoders:
+            if options.cnsn or options.dropout or batch_norm or spectral_norm:
+                raise ValueError(f"CNSN and the regularisers need an image. Name one of {observation_space} in `image_keys`.")
+            if options.randomization is not None:
+                self.random_layer = RandomDiagonal(vector_dim, options.randomization.low, options.randomization.high, 1.0, rng)
             sizes = [*mlp_arch] if features_dim is None else [*mlp_arch[:-1], features_dim]
-            self.join = nn.Sequential(*create_mlp(vector_dim, -1, sizes, mlp_activation))
-            self._features_dim = sizes[-1] if sizes else vector_dim
+        elif len(entries) > 1 and project:
+            sizes, mlp_activation = [encoders[0].features_dim], nn.ReLU
+        self.join = nn.Sequential(*create_mlp(self._features_dim, -1, sizes, mlp_activation))
+        self._features_dim = sizes[-1] if sizes else self._features_dim
 
-        self._has_cnsn = cnsn_options is not None
-        self._has_random_layer = random_options is not None
+        self._has_cnsn = options.cnsn is not None
+        self._perturbs_training = bool(self._has_cnsn or augmentation or options.dropout or batch_norm)
+        self._has_random_layer = options.randomization is not None
         # While Network Randomization runs, this takes over the forward pass. It returns None once its run is over.
         self._randomizer: Callable[[VisGenExtractor, Observations], th.Tensor | None] | None = None
 
@@ -134,11 +154,12 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         return {**super().__getstate__(), "_randomizer": None}
 
     def _encode(self, observations: Observations) -> th.Tensor:
-        if self._has_cnsn and self.training and not th.is_grad_enabled():
-            # SAC, TQC and CrossQ compute targets in training mode. Those get no style noise and update no statistics.
+        if self._perturbs_training and self.training and not th.is_grad_enabled():
+            # SAC, TQC and CrossQ compute targets in training mode. Those get no noise and update no statistics.
             with eval_mode(self):
                 return self._encode(observations)
         valid = self._valid_rows(observations) if self._has_cnsn and self.training else None
+        observations = self.augmenter(observations)
         entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
         parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
         parts += [entries[key].reshape(len(entries[key]), -1) for key in self._vector_keys]

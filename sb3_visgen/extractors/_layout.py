@@ -10,26 +10,21 @@ from sb3_visgen._images import ImageShape
 
 
 class ImageLayout(nn.Module):
-    """Reorder and scale one image observation. The arguments are those of :class:`ImageShape`."""
+    """Reorder and scale one image observation."""
 
     divisor: th.Tensor | None
 
-    def __init__(self, space: spaces.Space, channels_first: bool | None = None, frame_channels: int | None = None) -> None:
+    def __init__(self, space: spaces.Space, shape: ImageShape) -> None:
         super().__init__()
-        self.shape = ImageShape(space, channels_first, frame_channels)
+        self.shape = shape
         assert isinstance(space, spaces.Box)
         # SB3 scales what it recognises as an image. Signed and unbounded channels are taken to be normalised already.
-        low, high = (self._reorder(th.tensor(bound[None].astype(np.float32))) for bound in (space.low, space.high))
+        low, high = (self.shape.to_planes(th.tensor(bound[None].astype(np.float32))) for bound in (space.low, space.high))
         low, high = low.amin((2, 3), keepdim=True), high.amax((2, 3), keepdim=True)
         divisor = th.where((low == 0) & (high > 0) & (high < 2**24), high, 1.0)
         needed = not is_image_space(space) and bool((divisor != 1).any())
         self.register_buffer("divisor", divisor if needed else None, persistent=False)
 
     def forward(self, images: th.Tensor) -> th.Tensor:
-        images = self._reorder(images)
+        images = self.shape.to_planes(images)
         return images if self.divisor is None else images / self.divisor
-
-    def _reorder(self, images: th.Tensor) -> th.Tensor:
-        if not self.shape.channels_first:
-            images = images.movedim(-1, -3)
-        return images.reshape(len(images), -1, *images.shape[-2:])

@@ -1,12 +1,14 @@
 """The options of each method, as ``VisGenExtractor`` takes them."""
 
+import inspect
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sb3_visgen._checks import check_choice
 
-Options = TypeVar("Options", "CNSNOptions", "RandomizationOptions")
+Options = TypeVar("Options")
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,24 @@ class RandomizationOptions:
     high: float = 1.2
 
 
+@dataclass(frozen=True)
+class EncoderOptions:
+    backbone: str
+    features_dim: int | None
+    project: bool
+    cnsn: CNSNOptions | None
+    randomization: RandomizationOptions | None
+    dropout: float
+    batch_norm: bool
+    spectral_norm: bool
+    pretrained: bool | str | os.PathLike
+
+
 def parse_options(name: str, value: bool | Mapping[str, Any] | None, options_class: type[Options]) -> Options | None:
     """Read a method's argument: False or None turns it off, True takes the defaults, and a dict overrides some."""
     if isinstance(value, Mapping):
         for key in value:
-            check_choice(f"`{name}` option", key, [field.name for field in fields(options_class)])
+            check_choice(f"`{name}` option", key, inspect.signature(options_class).parameters)
         return options_class(**value)
     if value is None or isinstance(value, bool):
         return options_class() if value else None

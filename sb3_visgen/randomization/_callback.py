@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import Schedule
 
+from sb3_visgen._sb3 import check_not_nested
 from sb3_visgen.randomization._randomizer import Randomizer
 from sb3_visgen.randomization._settings import Settings
 
@@ -39,7 +40,7 @@ class NetworkRandomizationCallback(BaseCallback):
         self._randomizer: Randomizer | None = None
 
     def _on_training_start(self) -> None:
-        self._check_placement()
+        check_not_nested(self)
         self._randomizer = Randomizer(self.model, self._settings, type(self).__name__)
 
     def _on_rollout_start(self) -> None:
@@ -47,7 +48,7 @@ class NetworkRandomizationCallback(BaseCallback):
         self._randomizer.start_rollout()
 
     def _on_step(self) -> bool:
-        self._check_placement()
+        check_not_nested(self)
         return True
 
     def _on_rollout_end(self) -> None:
@@ -58,10 +59,3 @@ class NetworkRandomizationCallback(BaseCallback):
         if self._randomizer is not None:
             self._randomizer.close()
             self._randomizer = None
-
-    def _check_placement(self) -> None:
-        if self.parent is not None:
-            raise ValueError(
-                f"{type(self).__name__} is nested in {type(self.parent).__name__}, which does not tell it when rollouts "
-                "start. Pass it to `learn()` directly, or in the list of callbacks."
-            )

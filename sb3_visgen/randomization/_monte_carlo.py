@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
@@ -12,6 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_visgen._checks import as_count, as_number
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._sb3 import is_recurrent, q_values, torch_distributions
 from sb3_visgen.extractors._extractor import Observations, VisGenExtractor
 from sb3_visgen.layers._rng import seeded_rng
 from sb3_visgen.randomization._kernels import Kernels, draw_kernels, holding, randomized_extractors, with_identity
@@ -71,7 +72,7 @@ class MonteCarloPredictor:
         obs = {key: self._repeat(value) for key, value in obs.items()} if isinstance(obs, dict) else self._repeat(obs)
 
         with self._randomized():
-            if hasattr(policy, "lstm_actor"):
+            if is_recurrent(policy):
                 distribution, state = self._recurrent_distribution(obs, state, episode_start)
                 actions = self._combine(distribution, deterministic)
             elif action_masks is not None:
@@ -79,10 +80,8 @@ class MonteCarloPredictor:
                 actions = self._combine(policy.get_distribution(obs, masks), deterministic)
             elif hasattr(policy, "get_distribution"):
                 actions = self._combine(policy.get_distribution(obs), deterministic)
-            elif hasattr(policy, "quantile_net"):
-                actions = self._mean(policy.quantile_net(obs).mean(1)).argmax(1)
-            elif hasattr(policy, "q_net"):
-                actions = self._mean(policy.q_net(obs)).argmax(1)
+            elif (values := q_values(policy, obs)) is not None:
+                actions = self._mean(values).argmax(1)
             else:
                 actions = (self._mean if deterministic else self._pick)(policy._predict(obs, deterministic))
 
@@ -131,11 +130,10 @@ class MonteCarloPredictor:
             return self._pick(distribution.sample())
         if isinstance(space, spaces.Box):
             return self._mean(distribution.mode())
-        parts = getattr(distribution, "distributions", None) or distribution.distribution
-        if isinstance(parts, list):
-            return th.stack([self._mean(part.probs).argmax(1) for part in parts], dim=1)
-        probs = self._mean(parts.probs)
-        return probs.round() if isinstance(space, spaces.MultiBinary) else probs.argmax(1)
+        probs = [self._mean(cast(Any, part).probs) for part in torch_distributions(distribution)]
+        return (
+            probs[0].round() if isinstance(space, spaces.MultiBinary) else th.stack([part.argmax(1) for part in probs], dim=1)
+        )
 
     def _repeat(self, x: th.Tensor) -> th.Tensor:
         return x.repeat_interleave(self.n_samples, dim=0)

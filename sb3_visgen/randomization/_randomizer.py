@@ -11,6 +11,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._sb3 import is_trpo
 from sb3_visgen.extractors._extractor import Observations, VisGenExtractor
 from sb3_visgen.layers._rng import seeded_rng
 from sb3_visgen.randomization._injection import add_loss, feature_matching_loss
@@ -162,8 +163,7 @@ class Randomizer:
                 f"{type(model).__name__} is off-policy, so its rollouts may be one step long. "
                 "Set `redraw_interval`, the number of environment steps for which a kernel is kept."
             )
-        # By name, as sb3-contrib need not be installed.
-        if settings.fm_coef and any(base.__name__ == "TRPO" for base in type(model).__mro__):
+        if settings.fm_coef and is_trpo(model):
             raise ValueError(
                 "The feature matching loss cannot be added to TRPO, which maximises its objective and backpropagates "
                 "many times per step. Set `fm_coef=0` to train with the random layer alone."

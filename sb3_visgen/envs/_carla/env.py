@@ -136,7 +136,9 @@ class CarlaHighwayEnv(gym.Env):
         impulses: deque[float] = deque()
         self._impulses = impulses
         collisions = library.find("sensor.other.collision")
-        session.attach_sensor(collisions, carla.Transform(), self._ego, lambda hit: impulses.append(hit.normal_impulse.length()))
+        session.attach_sensor(
+            collisions, carla.Transform(), self._ego, lambda hit: impulses.append(hit.normal_impulse.length())
+        )
 
         cars = [car for car in library.filter("vehicle.*") if car.get_attribute("number_of_wheels").as_int() == 4]
         cars.sort(key=lambda car: car.id)

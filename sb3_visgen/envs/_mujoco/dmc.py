@@ -84,7 +84,9 @@ class DMCEnv(gym.Env):
         check_choice("split", split, SPLITS)
         self.split = split
         self.render_mode = render_mode
-        self.action_repeat = as_count("action_repeat", _ACTION_REPEAT.get(domain, 4) if action_repeat is None else action_repeat)
+        self.action_repeat = as_count(
+            "action_repeat", _ACTION_REPEAT.get(domain, 4) if action_repeat is None else action_repeat
+        )
         self._frames: deque[np.ndarray] = deque(maxlen=as_count("frame_stack", frame_stack))
         self._size = image_size
         self._from_pixels = from_pixels

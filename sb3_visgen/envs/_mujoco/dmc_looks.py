@@ -37,7 +37,9 @@ def official_path(data_dir: str | os.PathLike, name: str) -> Path:
     root = Path(data_dir).expanduser()
     path = (root / "src/env/data" if (root / "src/env/data").is_dir() else root) / name
     if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. `data_dir` must hold DMC-GB's data; for other files use `backgrounds`.")
+        raise FileNotFoundError(
+            f"{path} does not exist. `data_dir` must hold DMC-GB's data; for other files use `backgrounds`."
+        )
     return path
 
 

@@ -1,0 +1,44 @@
+"""Questions about Stable-Baselines3's objects that several parts of the package ask."""
+
+from typing import Any
+
+import torch as th
+from sb3_contrib import TRPO
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.callbacks import BaseCallback
+from torch.distributions import Distribution, kl_divergence
+
+
+def is_trpo(model: object) -> bool:
+    return isinstance(model, TRPO)
+
+
+def is_recurrent(policy: object) -> bool:
+    return isinstance(policy, RecurrentActorCriticPolicy)
+
+
+def check_not_nested(callback: BaseCallback) -> None:
+    if callback.parent is not None:
+        raise ValueError(
+            f"{type(callback).__name__} is nested in {type(callback.parent).__name__}, which does not tell it when rollouts "
+            "start. Pass it to `learn()` directly, or in the list of callbacks."
+        )
+
+
+def torch_distributions(distribution: Any) -> list[Distribution]:
+    """The torch distributions inside one of SB3's, which is itself overwritten by the policy's next call."""
+    parts = getattr(distribution, "distributions", None) or distribution.distribution
+    return list(parts) if isinstance(parts, list) else [parts]
+
+
+def divergence(first: list[Distribution], second: list[Distribution]) -> th.Tensor:
+    """KL(first || second) of each row, summed over the parts of an action."""
+    parts = (kl_divergence(p, q) for p, q in zip(first, second, strict=True))
+    return th.stack([part.reshape(len(part), -1).sum(1) for part in parts]).sum(0)
+
+
+def q_values(policy: Any, observations: Any) -> th.Tensor | None:
+    """The value of each action under a DQN or QR-DQN policy, or None for other policies."""
+    if hasattr(policy, "quantile_net"):
+        return policy.quantile_net(observations).mean(1)
+    return policy.q_net(observations) if hasattr(policy, "q_net") else None

@@ -1,0 +1,90 @@
+"""Augmentations that change colours."""
+
+from typing import Any
+
+import torch as th
+import torch.nn.functional as F
+
+from sb3_visgen._checks import as_number
+from sb3_visgen.augmentations._base import Augmentation, per_sample
+
+_MAX_BOXES = 5
+
+
+def _luma(frames: th.Tensor) -> th.Tensor:
+    if frames.shape[2] == 1:
+        return frames
+    return 0.2989 * frames[:, :, :1] + 0.587 * frames[:, :, 1:2] + 0.114 * frames[:, :, 2:]
+
+
+class Convolution(Augmentation):
+    """SVEA's random convolution: a 3x3 kernel from N(0, 1) for each sample, replicate padding, and a sigmoid."""
+
+    _n_draws = 81
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        n, _, channels = x.shape[:3]
+        kernels = th.special.ndtri(draws[:, : 9 * channels**2].clamp(min=1e-7)).reshape(n * channels, channels, 3, 3)
+        # Frames go to the batch axis and samples to the groups.
+        frames = F.pad(x.transpose(0, 1).flatten(1, 2), [1] * 4, mode="replicate")
+        return F.conv2d(frames, kernels.to(x.dtype), groups=n).sigmoid().unflatten(1, (n, channels)).transpose(0, 1)
+
+
+class Cutout(Augmentation):
+    """Paint up to five boxes of random colours, whose sides are 10% to 25% of the image's shorter side."""
+
+    _n_draws = 1 + 7 * _MAX_BOXES
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        n_boxes = (draws[:, 0] * (_MAX_BOXES + 1)).floor()
+        height, width = x.shape[3:]
+        for index, box in enumerate(draws[:, 1:].chunk(_MAX_BOXES, dim=1)):
+            inside = per_sample(n_boxes > index)
+            for axis, pixels in enumerate(
+                th.meshgrid(*(th.arange(n, device=x.device) for n in (height, width)), indexing="ij")
+            ):
+                side = per_sample(0.1 + 0.15 * box[:, axis]) * min(height, width)
+                start = per_sample(box[:, 2 + axis]) * (x.shape[3 + axis] - side)
+                inside = inside & (pixels >= start) & (pixels < start + side)
+            x = th.where(inside, box[:, None, 4 : 4 + x.shape[2], None, None], x)
+        return x
+
+
+class Greyout(Augmentation):
+    """Average the colour channels. With ``p=1`` it does so in eval mode too, as the agent has never seen colour."""
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return x.mean(2, keepdim=True).expand_as(x)
+
+    def _evaluate(self, images: th.Tensor) -> th.Tensor:
+        return self._change(images, images.new_empty(0)) if self.p == 1 else images
+
+
+class Inversion(Augmentation):
+    """Invert the colours, by default of half the samples."""
+
+    def __init__(self, p: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(p, **kwargs)
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return 1 - x
+
+
+class ColorJitter(Augmentation):
+    """
+    Scale brightness, contrast and saturation, in that order.
+
+    :param strength: The factors are uniform in [1 - strength, 1 + strength]
+    """
+
+    _n_draws = 3
+
+    def __init__(self, strength: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.strength = as_number("strength", strength, high=1.0)
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        brightness, contrast, saturation = (per_sample(1 + self.strength * (2 * draw - 1)) for draw in draws.unbind(1))
+        x = (brightness * x).clamp(0, 1)
+        x = th.lerp(_luma(x).mean((3, 4), keepdim=True), x, contrast).clamp(0, 1)
+        return th.lerp(_luma(x), x, saturation).clamp(0, 1)

@@ -1,0 +1,104 @@
+"""Blend observations with unrelated images."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch as th
+import torch.nn.functional as F
+from PIL import Image, ImageDraw, ImageOps
+
+from sb3_visgen._checks import as_count, as_number
+from sb3_visgen._media import PHOTO_SUFFIXES, list_files, read_photo
+from sb3_visgen.augmentations._base import Augmentation
+
+_SIDE = 128
+_N_GENERATED = 256
+
+
+def _dead_leaves(rng: np.random.Generator) -> Image.Image:
+    """Overlapping polygons with power-law sizes, a simple model of the statistics of natural images."""
+    base, spread = rng.uniform(20, 235, 3), rng.uniform(15, 90)
+    image = Image.new("RGB", (_SIDE, _SIDE), tuple(base.astype(int).tolist()))
+    draw = ImageDraw.Draw(image)
+    n = int(rng.integers(10, 250))
+    sizes = np.sort(_SIDE * 0.04 / rng.uniform(0.003, 1, n) ** 0.6)[::-1]
+    corners = rng.uniform(0, _SIDE, (n, 1, 2)) + sizes[:, None, None] * rng.normal(size=(n, 4, 2))
+    colors = (base + spread * (rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, 3)))).clip(0, 255).astype(int)
+    for polygon, color in zip(corners.reshape(n, 8).tolist(), colors.tolist(), strict=True):
+        draw.polygon(polygon, fill=tuple(color))
+    return image
+
+
+@lru_cache(maxsize=2)
+def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
+    rng = np.random.default_rng(0)
+    if folder is None:
+        images = (_dead_leaves(rng) for _ in range(min(max_images, _N_GENERATED)))
+    else:
+        files = list_files(folder, PHOTO_SUFFIXES)
+        chosen = rng.permutation(len(files))[:max_images]
+        images = (ImageOps.fit(read_photo(files[index], _SIDE), (_SIDE, _SIDE)) for index in chosen)
+    return th.from_numpy(np.stack([np.asarray(image).transpose(2, 0, 1) for image in images])).to(device)
+
+
+class Overlay(Augmentation):
+    """
+    Blend each sample with a random resized crop of another image.
+
+    :param folder: Photos at any depth, such as Places365. By default, generated images of overlapping polygons.
+    :param alpha: Weight of the other image
+    :param max_images: At most this many photos, a fixed random choice, are kept in memory at 49 kB each
+    """
+
+    _n_draws = 7
+
+    def __init__(
+        self, folder: str | os.PathLike | None = None, alpha: float = 0.5, max_images: int = 10_000, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        # Read at first use, so that a saved agent loads where the folder is absent.
+        self.folder = None if folder is None else os.fspath(folder)
+        self.alpha = as_number("alpha", alpha, high=1.0)
+        self.max_images = as_count("max_images", max_images)
+
+    def _prepare(self) -> None:
+        _image_bank(self.folder, self.max_images, th.device("cpu"))
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return th.lerp(x, self._crops(x, draws), self.alpha)
+
+    def _crops(self, x: th.Tensor, draws: th.Tensor, offset: th.Tensor | float = 0.0) -> th.Tensor:
+        """One crop per sample, of the observation's aspect ratio, moved by ``offset`` pixels."""
+        bank = _image_bank(self.folder, self.max_images, x.device)
+        height, width = x.shape[3:]
+        images = bank[(draws[:, 0] * len(bank)).long()].float() / 255
+        # Side and place of the crop, in grid_sample's [-1, 1] coordinates. It covers 8% to all of what fits.
+        pixel = 2 * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(height, width)
+        mirror = 1 - 2 * (draws[:, 4:5] < 0.5)
+        axes = []
+        for axis, length in enumerate((width, height)):
+            centre = (2 * draws[:, 2 + axis, None] - 1) * (1 - pixel * length / 2)
+            moved = offset[:, axis, None] if isinstance(offset, th.Tensor) else offset
+            axes.append(centre + pixel * (th.arange(length, device=x.device) - (length - 1) / 2 + moved))
+        grid = th.stack(th.broadcast_tensors((mirror * axes[0])[:, None, :], axes[1][:, :, None]), dim=3)
+        crops = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)[:, None].to(x.dtype)
+        return crops if x.shape[2] == 3 else crops.mean(2, keepdim=True)
+
+
+class ShiftedOverlay(Overlay):
+    """
+    An overlay that moves from frame to frame, so that motion in the background says nothing (SimGRL, 2024).
+
+    :param max_shift: Largest movement between two frames, in pixels
+    """
+
+    def __init__(self, folder: str | os.PathLike | None = None, max_shift: float = 6.0, **kwargs: Any) -> None:
+        super().__init__(folder, **kwargs)
+        self.max_shift = as_number("max_shift", max_shift)
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        velocity = self.max_shift * (2 * draws[:, 5:7] - 1)
+        crops = th.cat([self._crops(x, draws, frame * velocity) for frame in range(x.shape[1])], dim=1)
+        return th.lerp(x, crops, self.alpha)
