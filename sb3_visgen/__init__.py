@@ -1,9 +1,10 @@
 """Visual generalization for Stable-Baselines3."""
 
-from sb3_visgen import augmentations, envs, layers
+from sb3_visgen import augmentations, envs, evaluation, layers
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.buffers import FrameStackReplayBuffer
 from sb3_visgen.callbacks import ConsistencyCallback, EpisodeAugmentationCallback
+from sb3_visgen.evaluation import GeneralizationEvalCallback, evaluate_generalization
 from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.randomization import MonteCarloPredictor, NetworkRandomizationCallback
 
@@ -16,6 +17,7 @@ __all__ = [
     "DrQv2",
     "EpisodeAugmentationCallback",
     "FrameStackReplayBuffer",
+    "GeneralizationEvalCallback",
     "MonteCarloPredictor",
     "NetRandPPO",
     "NetRandSAC",
@@ -24,5 +26,7 @@ __all__ = [
     "VisGenExtractor",
     "augmentations",
     "envs",
+    "evaluate_generalization",
+    "evaluation",
     "layers",
 ]

@@ -47,7 +47,7 @@ class ImageShape:
             if min(first, last) >= min(middle, max(first, last)):
                 raise ValueError(f"Cannot tell which axis of shape {space.shape} holds the channels. Set `channels_first`.")
             channels_first = first < last
-        self._space_shape = space.shape
+        self.space_shape = space.shape
         self.channels_first = channels_first
         channels, self.height, self.width = (first, middle, last) if channels_first else (last, first, middle)
         self.channels = channels
@@ -80,9 +80,9 @@ class ImageShape:
 
     def from_planes(self, planes: th.Tensor) -> th.Tensor:
         """The inverse of :meth:`to_planes`. Height and width may have changed."""
-        if len(self._space_shape) == 2:
+        if len(self.space_shape) == 2:
             return planes[:, 0]
-        images = planes.reshape(len(planes), *self._space_shape[:-3], -1, *planes.shape[-2:])
+        images = planes.reshape(len(planes), *self.space_shape[:-3], -1, *planes.shape[-2:])
         return images if self.channels_first else images.movedim(-3, -1)
 
 

@@ -11,14 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 from sb3_visgen._images import image_shapes
 
 
-def newest_frame(observation: Any, space: spaces.Space) -> np.ndarray | None:
-    """The last frame of the first image in one observation as RGB bytes, or None if it has no image."""
+def newest_frame(observations: Any, space: spaces.Space, camera: int = 0) -> np.ndarray | None:
+    """The last frame of one image of an observation, or of the first in a batch, as RGB bytes. None if it has no image."""
     shapes = image_shapes(space)
     if not shapes:
         return None
-    key, shape = next(iter(shapes.items()))
-    image = np.array(observation[key] if isinstance(observation, dict) else observation)
-    planes = shape.to_planes(th.from_numpy(image[None]))[0].numpy()
+    key, shape = list(shapes.items())[camera]
+    images = np.reshape(observations[key] if isinstance(observations, dict) else observations, (-1, *shape.space_shape))
+    planes = shape.to_planes(th.tensor(images[:1]))[0].numpy()
     frame = planes[-3:] if shape.channels % 3 == 0 else planes[[-1] * 3]
     if frame.dtype != np.uint8:
         frame = 255 * (frame - frame.min()) / max(np.ptp(frame), 1e-9)

@@ -5,14 +5,20 @@ import importlib
 import os
 import sys
 
+import gymnasium as gym
+
 from sb3_visgen import __version__
 
-# Name: (module, summary). Each module has a function of the command's name that takes the remaining arguments.
+# Each command is the function `run` of the module `_<name>`, and takes the remaining arguments.
 _COMMANDS = {
-    "demo": ("_demo", "train plain PPO and both methods on Collect, and compare them"),
-    "train": ("_zoo", "rl-zoo's train; -conf also takes the name of a shipped config, such as ppo_cnsn"),
-    "enjoy": ("_zoo", "rl-zoo's enjoy"),
-    "envs": ("_envs", "list environments, their splits and what they still need; save a contact sheet"),
+    "demo": "train plain PPO and both methods on Collect, robustify the plain agent, and compare them",
+    "train": "rl-zoo's train; -conf also takes the name of a shipped config, such as ppo_cnsn",
+    "enjoy": "rl-zoo's enjoy",
+    "envs": "list environments, their splits and what they still need; save a contact sheet",
+    "eval": "measure how an agent fares when the picture changes",
+    "robustify": "make a robust copy of a trained agent",
+    "sweep": "train and evaluate methods x envs x seeds, locally or on Slurm",
+    "report": "turn a folder of runs into one HTML page, and tables",
 }
 
 
@@ -21,16 +27,16 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="sb3-visgen",
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        epilog="commands:\n" + "\n".join(f"  {name:10} {summary}" for name, (_, summary) in _COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:10} {summary}" for name, summary in _COMMANDS.items()),
     )
     parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("command", choices=_COMMANDS, metavar="command")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see sb3-visgen COMMAND --help")
     args = parser.parse_args(argv)
-    module = importlib.import_module(f"sb3_visgen.cli.{_COMMANDS[args.command][0]}")
+    module = importlib.import_module(f"sb3_visgen.cli._{args.command}")
     try:
-        getattr(module, args.command)(args.arguments)
-    except (ValueError, OSError, ImportError) as error:
+        module.run(args.arguments)
+    except (ValueError, OSError, ImportError, MemoryError, gym.error.Error) as error:
         if os.environ.get("SB3_VISGEN_DEBUG"):
             raise
         sys.exit(f"sb3-visgen {args.command}: {error}")

@@ -8,9 +8,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from rl_zoo3.utils import StoreDict
 
 from sb3_visgen._pictures import captioned_grid, newest_frame
+from sb3_visgen.cli._arguments import add_env_kwargs
 from sb3_visgen.envs._registry import BENCHMARKS, find
 
 _SHEET_COLUMNS = 5
@@ -52,12 +52,12 @@ def _sheet_row(env_id: str, seed: int, env_kwargs: dict[str, Any]) -> list[tuple
     return row
 
 
-def envs(argv: list[str]) -> None:
+def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="sb3-visgen envs", description="List environments, their splits and their needs.")
     parser.add_argument("patterns", nargs="*", help="only ids that contain one of these")
     parser.add_argument("--sheet", type=Path, metavar="PNG", help="save a picture of each split (default: one id per family)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the pictured episodes")
-    parser.add_argument("--env-kwargs", nargs="+", action=StoreDict, default={}, help="for the pictured envs, as key:value")
+    add_env_kwargs(parser)
     args = parser.parse_args(argv)
     _print_list(_matching(args.patterns or [""]))
     if args.sheet:

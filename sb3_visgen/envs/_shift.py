@@ -64,6 +64,7 @@ def _overlay(clip: Iterator[np.ndarray], strength: float, n_frames: int) -> Effe
 
 _EFFECTS = {"color": _color, "lighting": _lighting, "noise": _noise, "blur": _blur}
 SHIFTS = (*_EFFECTS, "overlay")
+STRENGTHS = (0.3, 0.6, 1.0)
 
 
 class _Frames:
@@ -168,10 +169,14 @@ class VisualShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return entries if is_dict else entries[ONLY_KEY]
 
 
+def shift_grid(shifts: Sequence[str], strengths: Sequence[float]) -> dict[str, tuple[str, float]]:
+    return {f"{shift}_{strength:g}": (shift, strength) for shift in shifts for strength in strengths}
+
+
 def shifted_envs(
     make_env: Callable[[], gym.Env],
     shifts: Sequence[str] = SHIFTS,
-    strengths: Sequence[float] = (0.3, 0.6, 1.0),
+    strengths: Sequence[float] = STRENGTHS,
     **kwargs: Any,
 ) -> dict[str, gym.Env]:
     """
@@ -182,5 +187,5 @@ def shifted_envs(
     :param strengths: The strengths of each
     :param kwargs: Further arguments of :class:`VisualShift`
     """
-    grid = {f"{shift}_{strength:g}": (shift, strength) for shift in shifts for strength in strengths}
+    grid = shift_grid(shifts, strengths)
     return {"train": make_env(), **{name: VisualShift(make_env(), *setting, **kwargs) for name, setting in grid.items()}}

@@ -39,6 +39,7 @@ class MonteCarloPredictor:
     def __init__(
         self, model: BaseAlgorithm | BasePolicy, n_samples: int = 10, clean_prob: float = 0.0, seed: int | None = None
     ) -> None:
+        self.model = model
         self.policy: Any = model.policy if isinstance(model, BaseAlgorithm) else model
         self.n_samples = as_count("n_samples", n_samples)
         self.clean_prob = as_number("clean_prob", clean_prob, high=1.0)

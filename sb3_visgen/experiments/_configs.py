@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rl_zoo3 import ALGOS
+from sb3_visgen.experiments._zoo import ALGOS
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 CONFIG_FOLDER = _PACKAGE / "zoo_configs" if (_PACKAGE / "zoo_configs").is_dir() else _PACKAGE.parent / "zoo_configs"
 
@@ -14,7 +14,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def find_config(name: str) -> Path:
-    """The user's file if there is one, else the shipped config ``ppo_cnsn``, ``ppo_cnsn.yml`` or ``zoo_configs/ppo_cnsn.yml``."""
+    """The user's file if there is one, else the shipped ``ppo_cnsn``, ``ppo_cnsn.yml`` or ``zoo_configs/ppo_cnsn.yml``."""
     path, shipped = Path(name), shipped_configs()
     if path.is_file():
         return path

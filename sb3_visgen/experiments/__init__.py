@@ -1,0 +1,1 @@
+"""Runs of the zoo on disk: training, evaluating, sweeping and reporting. Private; the commands are the interface."""

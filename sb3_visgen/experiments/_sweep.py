@@ -1,0 +1,147 @@
+"""Train and evaluate methods x envs x seeds, each in processes of its own."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from sb3_visgen._files import write_text
+from sb3_visgen.experiments._configs import algo_of, find_config
+from sb3_visgen.experiments._evaluation import RESULTS
+
+JOB_FILE = "job.json"
+FAILURE_FILE = "failure.txt"
+LOG_FILE = "log.txt"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, in a folder of its own that serves as the zoo's log folder."""
+
+    folder: Path
+    config: Path
+    env: str
+    seed: int
+    train_args: tuple[str, ...] = ()
+    eval_args: tuple[str, ...] = ()
+    threads: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.config.stem} {self.env} seed {self.seed}"
+
+    @property
+    def trained_run(self) -> Path | None:
+        """The run folder, once the zoo has written its final model. Earlier attempts keep their own folders."""
+        runs = (file.parents[1] for file in sorted(self.folder.glob("*/*/*/args.yml")))
+        return next((run for run in runs if (run / f"{run.name.rpartition('_')[0]}.zip").is_file()), None)
+
+    @property
+    def finished(self) -> bool:
+        return self.trained_run is not None and (self.trained_run / f"{RESULTS}.json").is_file()
+
+    def register(self) -> None:
+        """Record the settings, or refuse a folder whose model was trained with others."""
+        entries = yaml.safe_load(self.config.read_bytes())
+        settings = {"method": self.config.stem, "env": self.env, "seed": self.seed, "train_args": list(self.train_args)}
+        settings["config"] = entries.get(self.env, entries.get("default"))
+        path, text = self.folder / JOB_FILE, json.dumps({"format": 1, **settings}, indent=1, default=str)
+        if self.trained_run is not None and path.is_file() and json.loads(path.read_bytes()) != json.loads(text):
+            raise ValueError(f"{self.folder} holds a run with other settings (see its {JOB_FILE}). Choose another folder.")
+        write_text(path, text + "\n")
+
+    def __call__(self) -> str | None:
+        """Do what is left to do, and return the reason if that fails."""
+        try:
+            with FileLock(self.folder / ".lock", timeout=0):
+                (self.folder / FAILURE_FILE).unlink(missing_ok=True)
+                failure = None
+                if self.trained_run is None:
+                    names = ["--algo", algo_of(self.config), "-conf", str(self.config), "--env", self.env]
+                    quiet = ["--eval-freq", "-1", "--num-threads", str(self.threads)]
+                    failure = self._command("train", *names, "--seed", str(self.seed), "-f", str(self.folder), *quiet, *self.train_args)
+                if failure is None and not self.finished:
+                    failure = self._command("eval", str(self.trained_run), *self.eval_args)
+                if failure is not None:
+                    write_text(self.folder / FAILURE_FILE, failure + "\n")
+                return failure
+        except Timeout:
+            return "another sweep is running it"
+
+    def _command(self, *arguments: str) -> str | None:
+        environment = {**os.environ, "OMP_NUM_THREADS": str(self.threads), "PYTHONUNBUFFERED": "1"}
+        with open(self.folder / LOG_FILE, "ab") as log:
+            command = [sys.executable, "-m", "sb3_visgen", *arguments]
+            status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment).returncode
+        return None if status == 0 else f"{arguments[0]} ended with status {status}: {self._log_tail().splitlines()[-1]}"
+
+    def _log_tail(self) -> str:
+        with open(self.folder / LOG_FILE, "rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - 4000, 0))
+            return log.read().decode(errors="replace").strip() or "no output"
+
+    def progress(self) -> str:
+        """The latest step count and return in the log, while it runs."""
+        if not (self.folder / LOG_FILE).is_file():
+            return "waiting"
+        values = dict(re.findall(r"(total_timesteps|ep_rew_mean) *\| *(\S+)", self._log_tail()))
+        if self.trained_run is not None:
+            return "evaluating"
+        return f"{values['total_timesteps']} steps, return {values['ep_rew_mean']}" if len(values) == 2 else "starting"
+
+
+def plan(folder: Path, methods: Sequence[str], envs: Sequence[str], seeds: Sequence[int], **settings: Any) -> list[Job]:
+    configs = list(dict.fromkeys(find_config(method).resolve() for method in methods))
+    if len({config.stem for config in configs}) < len(configs):
+        raise ValueError("Two configs have the same file name, which would give their runs the same folder.")
+    jobs = [
+        Job(folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}", config, env, seed, **settings)
+        for seed in dict.fromkeys(seeds)
+        for env in dict.fromkeys(envs)
+        for config in configs
+    ]
+    for job in jobs:
+        algo_of(job.config)
+        job.register()
+    return jobs
+
+
+def run_locally(jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]) -> None:
+    """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
+    pool = ThreadPoolExecutor(n_workers)
+    try:
+        pending = {pool.submit(job): job for job in jobs}
+        while pending:
+            done, _ = wait(pending, timeout=20, return_when=FIRST_COMPLETED)
+            for future in done:
+                report(pending.pop(future), future.result())
+            if not done:
+                tick([job for future, job in pending.items() if future.running()])
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any], report: Callable[[Job, str | None], None]) -> None:
+    """Submit the jobs as one array, and wait for them. They go on if this process ends."""
+    try:
+        import submitit
+    except ImportError as error:
+        raise ImportError('--slurm needs submitit: pip install ".[slurm]" in the repository.') from error
+    if shutil.which("sbatch") is None:
+        raise FileNotFoundError("--slurm needs Slurm's `sbatch` on the PATH.")
+    executor = submitit.SlurmExecutor(folder / ".slurm")
+    executor.update_parameters(**{"job_name": "sb3-visgen", "time": 24 * 60, "cpus_per_task": jobs[0].threads, **parameters})
+    for job, submitted in zip(jobs, executor.map_array(Job.__call__, jobs), strict=True):
+        try:
+            report(job, submitted.result())
+        except (submitit.core.utils.UncompletedJobError, submitit.core.utils.FailedJobError) as error:
+            report(job, f"Slurm job {submitted.job_id} did not complete: {str(error).splitlines()[0]}")

@@ -1,0 +1,47 @@
+"""rl-zoo's own scripts, with this package's algorithms known."""
+
+import importlib
+import sys
+from typing import Any
+from unittest.mock import patch
+
+import optuna
+from rl_zoo3 import ALGOS
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+
+from sb3_visgen.algorithms import DrQ, DrQv2
+
+
+def _sample_pixel_params(trial: optuna.Trial, *args: Any) -> dict[str, Any]:
+    """Unlike the zoo's samplers, this leaves ``policy_kwargs``, and so the method, as the config has them."""
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 3e-5, 2e-3, log=True),
+        "batch_size": trial.suggest_categorical("batch_size", [32, 64, 128, 256, 512]),
+        "gamma": trial.suggest_categorical("gamma", [0.9, 0.95, 0.98, 0.99, 0.995]),
+        "tau": trial.suggest_float("tau", 0.002, 0.05, log=True),
+        "n_steps": trial.suggest_categorical("n_steps", [1, 3, 5]),
+    }
+
+
+for _name, _algo in {"drq": DrQ, "drqv2": DrQv2}.items():
+    ALGOS[_name], HYPERPARAMS_SAMPLER[_name], HYPERPARAMS_CONVERTER[_name] = _algo, _sample_pixel_params, dict
+
+
+class _Manager(ExperimentManager):
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        # The zoo would drop the config's `env_kwargs` if the command has any, and would evaluate without them.
+        from_command, self.env_kwargs = self.env_kwargs, {}
+        hyperparams, saved = super().read_hyperparameters()
+        self.env_kwargs = {**hyperparams.pop("env_kwargs", {}), **from_command}
+        self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
+        self.args.env_kwargs = self.env_kwargs or None  # What `enjoy` reads
+        return hyperparams, saved
+
+
+def run_script(script: str, argv: list[str]) -> None:
+    """Run the zoo's ``train`` or ``enjoy``."""
+    module = importlib.import_module(f"rl_zoo3.{script}")
+    # The zoo's scripts read sys.argv and offer no hook for the manager.
+    with patch.object(sys, "argv", [f"sb3-visgen {script}", *argv]), patch.object(module, "ExperimentManager", _Manager):
+        getattr(module, script)()

@@ -1,0 +1,26 @@
+# RecurrentPPO with L2 regularisation.
+# A policy's arguments are in its name, so that -optimize keeps them. Write 0.5 as 5e-1 there.
+
+# Your own env: a starting point, not tuned
+default:
+  policy: sb3_visgen.policies.VisGenLstmPolicy(optimizer_kwargs={'weight_decay':1e-4,'eps':1e-5})
+  n_timesteps: 1_000_000
+  n_envs: 16
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 3
+  learning_rate: 0.00025
+  ent_coef: 0.01
+
+# Appendix I names a CNN and an LSTM. The settings are ours.
+VisGen/Lift-v0:
+  policy: sb3_visgen.policies.VisGenLstmPolicy(optimizer_kwargs={'weight_decay':1e-4,'eps':1e-5})
+  n_timesteps: 20_000_000
+  n_envs: 16
+  n_steps: 250
+  batch_size: 500
+  n_epochs: 5
+  learning_rate: 0.0001
+  gamma: 0.995
+  gae_lambda: 0.97
+  normalize: {norm_obs: true, norm_reward: true, norm_obs_keys: [proprioception]}
