@@ -4,6 +4,7 @@ from sb3_visgen import augmentations, envs, evaluation, layers
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.buffers import FrameStackReplayBuffer
 from sb3_visgen.callbacks import ConsistencyCallback, EpisodeAugmentationCallback
+from sb3_visgen.distillation import robustify
 from sb3_visgen.evaluation import GeneralizationEvalCallback, evaluate_generalization
 from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.randomization import MonteCarloPredictor, NetworkRandomizationCallback
@@ -29,4 +30,5 @@ __all__ = [
     "evaluate_generalization",
     "evaluation",
     "layers",
+    "robustify",
 ]

@@ -1,12 +1,17 @@
 """Questions about Stable-Baselines3's objects that several parts of the package ask."""
 
-from typing import Any
+import json
+import zipfile
+from typing import Any, TypeVar
 
 import torch as th
 from sb3_contrib import TRPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from torch.distributions import Distribution, kl_divergence
+
+Model = TypeVar("Model", bound=BaseAlgorithm)
 
 
 def is_trpo(model: object) -> bool:
@@ -15,6 +20,25 @@ def is_trpo(model: object) -> bool:
 
 def is_recurrent(policy: object) -> bool:
     return isinstance(policy, RecurrentActorCriticPolicy)
+
+
+def load_without_replay(algo: type[Model], file: Any, device: th.device | str) -> Model:
+    """Load a model to act or to be saved again. SB3 would allocate its whole replay buffer, which may not fit here."""
+    size = read_model_data(file).get("buffer_size")
+    if size is None:
+        return algo.load(file, device=device)
+    model = algo.load(file, device=device, buffer_size=1)
+    vars(model).update(buffer_size=size, replay_buffer=None)
+    return model
+
+
+def read_model_data(file: Any) -> dict[str, Any]:
+    """The attributes in a model file, without unpickling any."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise ValueError(f"{file} is not a whole Stable-Baselines3 model file: {error}") from error
 
 
 def check_not_nested(callback: BaseCallback) -> None:

@@ -15,7 +15,8 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
     """Numbers stay numbers. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell for cell in row] for row in rows
+        [f"'{cell}" if isinstance(cell, str) and re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell for cell in row]
+        for row in rows
     )
     return file.getvalue()
 

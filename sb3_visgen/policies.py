@@ -45,13 +45,13 @@ class _WithMonteCarlo(BasePolicy):
         self._predictor = MonteCarloPredictor(self, mc_samples) if mc_samples else None
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        return (self._predictor or super()).predict(*args, **kwargs)
+        return (super().predict if self._predictor is None else self._predictor.predict)(*args, **kwargs)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**super()._get_constructor_parameters(), "mc_samples": self.mc_samples}
 
 
-class VisGenPolicy(_WithExtractor, _WithMonteCarlo, ActorCriticPolicy):  # type: ignore[misc]
+class VisGenPolicy(_WithExtractor, _WithMonteCarlo, ActorCriticPolicy):
     """
     For PPO, A2C and TRPO, with any observation space.
 
@@ -59,11 +59,11 @@ class VisGenPolicy(_WithExtractor, _WithMonteCarlo, ActorCriticPolicy):  # type:
     """
 
 
-class VisGenLstmPolicy(_WithExtractor, _WithMonteCarlo, RecurrentActorCriticPolicy):  # type: ignore[misc]
+class VisGenLstmPolicy(_WithExtractor, _WithMonteCarlo, RecurrentActorCriticPolicy):
     """The same for RecurrentPPO."""
 
 
-class VisGenSACPolicy(_WithExtractor, SACPolicy):  # type: ignore[misc]
+class VisGenSACPolicy(_WithExtractor, SACPolicy):
     """For SAC, with any observation space."""
 
 

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ class NoiseEnv(gym.Env):
     """Random observations and rewards from any space."""
 
     def __init__(self, observation_space=IMAGE, action_space=None, length=5):
-        self.observation_space = observation_space
+        self.observation_space = copy.deepcopy(observation_space)
         self.action_space = action_space or spaces.Discrete(3)
         self.length = length
 

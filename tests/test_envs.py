@@ -18,7 +18,17 @@ from tests.helpers import run_python
 IDS = [env_id for env_id in BENCHMARKS if "Carla" not in env_id]
 FAMILIES = [
     f"VisGen/{name}-v0"
-    for name in ["Collect", "DMC-walker-walk", "Procgen-jumper", "CoinRun-Small", "CoinRun-Large", "Maze", "Lift", "CartPole-Dynamics", "Hopper-Dynamics"]
+    for name in [
+        "Collect",
+        "DMC-walker-walk",
+        "Procgen-jumper",
+        "CoinRun-Small",
+        "CoinRun-Large",
+        "Maze",
+        "Lift",
+        "CartPole-Dynamics",
+        "Hopper-Dynamics",
+    ]
 ]
 # The 51 DMC tasks share their splits' code, so each takes one split in turn. `--every-split` checks all 255.
 CASES = [

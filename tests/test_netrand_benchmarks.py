@@ -106,7 +106,7 @@ def lift_expert(lift, step):
 
     physics = lift.physics
     site = physics.model.ptr.site("jaco_arm/jaco_hand/pinchsite").id
-    target = lift.block_position + (0, 0, 0.1 if step < 50 else 0.0 if step < 110 else 0.1)
+    target = lift.block_position + np.array([0, 0, 0.0 if 50 <= step < 110 else 0.1])
     position, rotation = np.zeros((2, 3, physics.model.nv))
     mujoco.mj_jacSite(physics.model.ptr, physics.data.ptr, position, rotation, site)
     tilt = np.cross(physics.data.site_xmat[site].reshape(3, 3)[:, 2], (0, 0, -1))

@@ -37,7 +37,8 @@ obs = np.load(sys.argv[1])
 for path in map(pathlib.Path, sys.argv[2:]):
     algo = getattr(stable_baselines3, path.stem, None) or getattr(sb3_contrib, path.stem)
     policy = algo.load(path).policy
-    np.savez(path.with_suffix(".npz"), weights=policy.parameters_to_vector(), actions=policy.predict(obs, deterministic=True)[0])
+    actions, _ = policy.predict(obs, deterministic=True)
+    np.savez(path.with_suffix(".npz"), weights=policy.parameters_to_vector(), actions=actions)
 """
 
 

@@ -55,7 +55,7 @@ VisGen/Carla-Highway-v0:
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0:
   <<: *default
-  n_timesteps: 8000
+  n_timesteps: 12_000
   buffer_size: 50_000
   learning_starts: 1000
   batch_size: 32
@@ -65,6 +65,7 @@ VisGen/CollectContinuous-v0:
   train_freq: 1
   exploration_steps: 4000
   n_envs: 4
+  env_kwargs: {image_size: 32}
   exploration_final_std: 0.3
-  augmentation: {shift: {pad: 2}}
+  augmentation: {shift: {pad: 1}}
   policy_kwargs: {net_arch: [256, 256]}

@@ -16,11 +16,13 @@ default: &default
 
 VisGen/Collect-v0: &collect
   <<: *default
-  n_timesteps: 80_000
-  n_steps: 32
+  n_timesteps: 120_000
+  n_envs: 32
+  n_steps: 16
   batch_size: 128
   learning_rate: 0.0005
-  gamma: 0.9
+  gamma: 0.8
+  ent_coef: 0.04
 VisGen/CollectContinuous-v0: *collect
 
 # Appendix C of the Network Randomization paper

@@ -16,7 +16,7 @@ default:
 
 # Appendix I names a CNN and an LSTM. The settings are ours.
 VisGen/Lift-v0:
-  policy: sb3_visgen.policies.VisGenLstmPolicy(randomization=True)
+  policy: sb3_visgen.policies.VisGenLstmPolicy(randomization={'residual':False})
   n_timesteps: 20_000_000
   n_envs: 16
   n_steps: 250

@@ -16,16 +16,18 @@ default: &default
 
 VisGen/Collect-v0: &collect
   <<: *default
-  n_timesteps: 80_000
-  n_steps: 32
+  n_timesteps: 120_000
+  n_envs: 32
+  n_steps: 16
   batch_size: 128
   learning_rate: 0.0005
-  gamma: 0.9
+  gamma: 0.8
+  ent_coef: 0.04
 VisGen/CollectContinuous-v0: *collect
 
-# Procgen's easy protocol
+# Procgen's easy protocol, and the method's published settings
 VisGen/Procgen-bigfish-v0: &procgen
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization=True)
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization={'residual':False})
   n_timesteps: 25_000_000
   n_envs: 64
   n_steps: 256
@@ -61,7 +63,7 @@ VisGen/Procgen-starpilot-v0: *procgen
 # Appendix C of the Network Randomization paper
 VisGen/CoinRun-Small-v0: &coinrun
   <<: *procgen
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization={'mask':(0,0,13,26)})
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization={'residual':False,'mask':(0,0,13,26)})
   n_timesteps: 100_000_000
   n_envs: 32
   batch_size: 1024
@@ -70,7 +72,7 @@ VisGen/CoinRun-Large-v0: *coinrun
 
 # The same settings. The budget is ours.
 VisGen/Maze-v0:
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization=True)
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, randomization={'residual':False})
   n_timesteps: 20_000_000
   n_envs: 32
   n_steps: 256

@@ -3,7 +3,7 @@
 
 # Your own env: a starting point, not tuned
 default: &default
-  policy: sb3_visgen.policies.VisGenPolicy(randomization={'position':2})
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'position':2})
   n_timesteps: 1_000_000
   n_envs: 16
   n_steps: 128
@@ -16,16 +16,18 @@ default: &default
 
 VisGen/Collect-v0: &collect
   <<: *default
-  n_timesteps: 80_000
-  n_steps: 32
+  n_timesteps: 120_000
+  n_envs: 32
+  n_steps: 16
   batch_size: 128
   learning_rate: 0.0005
-  gamma: 0.9
+  gamma: 0.8
+  ent_coef: 0.04
 VisGen/CollectContinuous-v0: *collect
 
 # Appendix C of the Network Randomization paper
 VisGen/CoinRun-Small-v0: &coinrun
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization={'position':2})
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization={'residual':False,'position':2})
   n_timesteps: 100_000_000
   n_envs: 32
   n_steps: 256

@@ -47,6 +47,10 @@ class Actor(nn.Module, ABC):
     def forward(self, features: th.Tensor, deterministic: bool = False) -> th.Tensor:
         """The action to take, in [-1, 1]."""
 
+    def summary(self, features: th.Tensor) -> dict[str, th.Tensor]:
+        """What a student must match to act alike."""
+        return {"action": self(features, deterministic=True)}
+
 
 class GaussianActor(Actor):
     """SAC's squashed Gaussian, with the log deviation scaled into [-10, 2] by a tanh."""
@@ -55,6 +59,10 @@ class GaussianActor(Actor):
 
     def forward(self, features: th.Tensor, deterministic: bool = False) -> th.Tensor:
         return self._distribution(features).get_actions(deterministic)
+
+    def summary(self, features: th.Tensor) -> dict[str, th.Tensor]:
+        distribution = self._distribution(features)
+        return {"action": distribution.mode(), "std": distribution.distribution.stddev}
 
     def action_log_prob(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         distribution = self._distribution(features)

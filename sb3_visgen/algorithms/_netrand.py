@@ -85,7 +85,7 @@ class NetRandMixin(BaseAlgorithm):
         return [*super()._excluded_save_params(), "_randomizer"]
 
 
-class NetRandPPO(NetRandMixin, PPO):  # type: ignore[misc]
+class NetRandPPO(NetRandMixin, PPO):
     """
     PPO with Network Randomization. The extractor defaults to ``RandomNetworkExtractor``.
 
@@ -93,7 +93,7 @@ class NetRandPPO(NetRandMixin, PPO):  # type: ignore[misc]
     """
 
 
-class NetRandSAC(NetRandMixin, SAC):  # type: ignore[misc]
+class NetRandSAC(NetRandMixin, SAC):
     """
     SAC with Network Randomization. The extractor defaults to ``RandomNetworkExtractor``.
 

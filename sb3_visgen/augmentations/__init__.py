@@ -7,7 +7,7 @@ or a list of those to apply in turn.
 """
 
 from sb3_visgen.augmentations._base import Augmentation
-from sb3_visgen.augmentations._color import ColorJitter, Convolution, Cutout, Greyout, Inversion
+from sb3_visgen.augmentations._color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
 from sb3_visgen.augmentations._geometric import Crop, Shift
 from sb3_visgen.augmentations._overlay import Overlay, ShiftedOverlay
 
@@ -20,6 +20,7 @@ __all__ = [
     "Greyout",
     "Inversion",
     "Overlay",
+    "Recolor",
     "Shift",
     "ShiftedOverlay",
 ]

@@ -9,6 +9,11 @@ from sb3_visgen._checks import as_number
 from sb3_visgen.augmentations._base import Augmentation, per_sample
 
 _MAX_BOXES = 5
+_N_WAVES = 4
+
+
+def _normal(draws: th.Tensor) -> th.Tensor:
+    return th.special.ndtri(draws.float().clamp(1e-7, 1 - 1e-7)).to(draws.dtype)
 
 
 def _luma(frames: th.Tensor) -> th.Tensor:
@@ -24,10 +29,32 @@ class Convolution(Augmentation):
 
     def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
         n, _, channels = x.shape[:3]
-        kernels = th.special.ndtri(draws[:, : 9 * channels**2].clamp(min=1e-7)).reshape(n * channels, channels, 3, 3)
+        kernels = _normal(draws[:, : 9 * channels**2]).reshape(n * channels, channels, 3, 3)
         # Frames go to the batch axis and samples to the groups.
         frames = F.pad(x.transpose(0, 1).flatten(1, 2), [1] * 4, mode="replicate")
         return F.conv2d(frames, kernels.to(x.dtype), groups=n).sigmoid().unflatten(1, (n, channels)).transpose(0, 1)
+
+
+class Recolor(Augmentation):
+    """
+    Move each colour by a smooth random function of that colour, so that surfaces change independently and edges stay.
+
+    :param strength: Largest deviation of the change. Each sample draws its own, from 0 up.
+    """
+
+    _n_draws = 1 + 7 * _N_WAVES
+
+    def __init__(self, strength: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.strength = as_number("strength", strength)
+
+    def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        # A sum of plane waves in colour space, each with a frequency, a phase and a direction of change.
+        channels, waves = x.shape[2], draws[:, 1:].reshape(-1, 1, _N_WAVES, 7).to(x.dtype)
+        frequencies, directions = 4 * _normal(waves[..., :channels]), _normal(waves[..., 3 : 3 + channels])
+        scale = self.strength * draws[:, 0, None, None, None].to(x.dtype) * (2 / _N_WAVES) ** 0.5
+        signal = (frequencies @ x.flatten(3) + 2 * th.pi * waves[..., 6:]).sin()
+        return (x + ((scale * directions).mT @ signal).view_as(x)).clamp(0, 1)
 
 
 class Cutout(Augmentation):

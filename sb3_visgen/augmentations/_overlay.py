@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageOps
 
 from sb3_visgen._checks import as_count, as_number
@@ -33,6 +32,7 @@ def _dead_leaves(rng: np.random.Generator) -> Image.Image:
 
 @lru_cache(maxsize=2)
 def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
+    """Bytes of shape (images, rows, 3, columns), so that whole rows can be picked at once."""
     rng = np.random.default_rng(0)
     if folder is None:
         images = (_dead_leaves(rng) for _ in range(min(max_images, _N_GENERATED)))
@@ -40,7 +40,7 @@ def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Te
         files = list_files(folder, PHOTO_SUFFIXES)
         chosen = rng.permutation(len(files))[:max_images]
         images = (ImageOps.fit(read_photo(files[index], _SIDE), (_SIDE, _SIDE)) for index in chosen)
-    return th.from_numpy(np.stack([np.asarray(image).transpose(2, 0, 1) for image in images])).to(device)
+    return th.from_numpy(np.stack([np.asarray(image).transpose(0, 2, 1) for image in images])).to(device)
 
 
 class Overlay(Augmentation):
@@ -69,21 +69,22 @@ class Overlay(Augmentation):
     def _transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
         return th.lerp(x, self._crops(x, draws), self.alpha)
 
-    def _crops(self, x: th.Tensor, draws: th.Tensor, offset: th.Tensor | float = 0.0) -> th.Tensor:
-        """One crop per sample, of the observation's aspect ratio, moved by ``offset`` pixels."""
+    def _crops(self, x: th.Tensor, draws: th.Tensor, offset: th.Tensor | None = None) -> th.Tensor:
+        """One crop per sample, of the observation's aspect ratio, moved by ``offset`` pixels. It takes the nearest pixels."""
         bank = _image_bank(self.folder, self.max_images, x.device)
-        height, width = x.shape[3:]
-        images = bank[(draws[:, 0] * len(bank)).long()].float() / 255
-        # Side and place of the crop, in grid_sample's [-1, 1] coordinates. It covers 8% to all of what fits.
-        pixel = 2 * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(height, width)
-        mirror = 1 - 2 * (draws[:, 4:5] < 0.5)
-        axes = []
-        for axis, length in enumerate((width, height)):
-            centre = (2 * draws[:, 2 + axis, None] - 1) * (1 - pixel * length / 2)
-            moved = offset[:, axis, None] if isinstance(offset, th.Tensor) else offset
-            axes.append(centre + pixel * (th.arange(length, device=x.device) - (length - 1) / 2 + moved))
-        grid = th.stack(th.broadcast_tensors((mirror * axes[0])[:, None, :], axes[1][:, :, None]), dim=3)
-        crops = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)[:, None].to(x.dtype)
+        # The crop covers from 8% to all of the largest one that fits.
+        scale = _SIDE * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(x.shape[3:])
+        places = []
+        for axis, length in enumerate(x.shape[3:]):
+            pixels = th.arange(length, device=x.device) + (0.5 if offset is None else 0.5 + offset[:, axis, None])
+            place = (draws[:, 2 + axis, None] * (_SIDE - scale * length) + scale * pixels).floor().long() % (2 * _SIDE)
+            places.append(th.minimum(place, 2 * _SIDE - 1 - place))  # Mirrored beyond the edges
+        columns = th.where(draws[:, 4:5] < 0.5, places[1], _SIDE - 1 - places[1])
+        rows = (draws[:, :1] * len(bank)).long() * _SIDE + places[0]
+        lines = bank.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+        crops = (
+            lines.transpose(1, 2).gather(3, columns[:, None, None].expand(-1, 3, x.shape[3], -1))[:, None].to(x.dtype) / 255
+        )
         return crops if x.shape[2] == 3 else crops.mean(2, keepdim=True)
 
 

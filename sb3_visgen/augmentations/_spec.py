@@ -7,7 +7,7 @@ import numpy as np
 
 from sb3_visgen._checks import check_choice
 from sb3_visgen.augmentations._base import Augmentation
-from sb3_visgen.augmentations._color import ColorJitter, Convolution, Cutout, Greyout, Inversion
+from sb3_visgen.augmentations._color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
 from sb3_visgen.augmentations._geometric import Crop, Shift
 from sb3_visgen.augmentations._overlay import Overlay, ShiftedOverlay
 
@@ -17,6 +17,7 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
     "shift": Shift,
     "crop": Crop,
     "convolution": Convolution,
+    "recolor": Recolor,
     "overlay": Overlay,
     "shifted_overlay": ShiftedOverlay,
     "cutout": Cutout,
@@ -29,7 +30,7 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
 def parse_spec(spec: AugmentationSpec) -> list[tuple[str, dict[str, Any]]]:
     """The (name, options) of each augmentation, in order."""
     items = [] if spec is None else spec if isinstance(spec, list | tuple) else [spec]
-    steps = [step for item in items for step in (item.items() if isinstance(item, Mapping) else [(item, None)])]
+    steps: list[Any] = [step for item in items for step in (item.items() if isinstance(item, Mapping) else [(item, None)])]
     for name, options in steps:
         check_choice("augmentation", name, AUGMENTATIONS)
         if not isinstance(options, Mapping | None):

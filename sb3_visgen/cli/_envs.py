@@ -41,7 +41,8 @@ def _print_list(ids: list[str]) -> None:
 
 def _sheet_row(env_id: str, seed: int, env_kwargs: dict[str, Any]) -> list[tuple[str, np.ndarray]]:
     """One frame of each split, then further episodes of the last split until the row is full."""
-    splits, row = BENCHMARKS[env_id].splits, []
+    splits = BENCHMARKS[env_id].splits
+    row: list[tuple[str, np.ndarray]] = []
     for split in splits:
         with gym.make(env_id, split=split, **env_kwargs) as env:
             for episode in range(max(_SHEET_COLUMNS - len(row), 1) if split == splits[-1] else 1):

@@ -23,11 +23,15 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--stochastic", action="store_true", help="sample actions")
     parser.add_argument("--mc-samples", type=int, default=0, help="act by Monte Carlo inference with this many kernels")
     parser.add_argument("--no-video", dest="video", action="store_false")
-    parser.add_argument("--analyses", action="store_true", help="add Grad-CAM, cycle-consistency, t-SNE, FGSM and the MC curve")
+    parser.add_argument(
+        "--analyses", action="store_true", help="add Grad-CAM, cycle-consistency, t-SNE, FGSM and the MC curve"
+    )
     parser.add_argument("-o", "--output", type=Path, help="folder for the results (default: the run's, or MODEL_eval)")
     args = parser.parse_args(argv)
     agent = find_agent(args)
     agent.output = args.output or agent.output
-    result, files = evaluate_agent(agent, EvalOptions(**{field.name: getattr(args, field.name) for field in fields(EvalOptions)}))
+    result, files = evaluate_agent(
+        agent, EvalOptions(**{field.name: getattr(args, field.name) for field in fields(EvalOptions)})
+    )
     print(result, end="\n\n")
     print("\n".join(f"Saved {file}" for file in files))

@@ -19,7 +19,9 @@ def run(argv: list[str]) -> None:
         prog="sb3-visgen sweep",
         description="Train and evaluate methods x envs x seeds. Run again, it skips what is finished and retries the rest.",
     )
-    parser.add_argument("--methods", nargs="+", required=True, help="shipped configs or your own files")
+    parser.add_argument(
+        "--methods", nargs="+", required=True, help="shipped configs or your own files; NAME+robustify adds a robust copy"
+    )
     parser.add_argument("--envs", nargs="+", required=True, help="environment ids")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="the seeds themselves (default: 0 1 2)")
     parser.add_argument("-f", "--folder", type=Path, default=Path("runs"), help="default: runs")
@@ -28,6 +30,7 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--no-analyses", dest="analyses", action="store_false")
     parser.add_argument("--train-args", type=shlex.split, default=[], help='more for `train`, as --train-args="--device cpu"')
     parser.add_argument("--eval-args", type=shlex.split, default=[], help='more for `eval`, as --eval-args="--stochastic"')
+    parser.add_argument("--robustify-args", type=shlex.split, default=[], help="more for `robustify`, in the same way")
     parser.add_argument("-j", "--jobs", type=int, help="runs at once on this machine (default: as many as the cores allow)")
     parser.add_argument("--threads", type=int, default=1, help="torch threads per run (default: 1)")
     slurm_help = "submit to Slurm, with any of submitit's parameters: partition:\"'gpu'\" time:600 gpus_per_node:1"
@@ -44,6 +47,7 @@ def run(argv: list[str]) -> None:
         args.methods,
         args.envs,
         [as_count("--seeds", seed, minimum=0) for seed in args.seeds],
+        robustify_args=tuple(args.robustify_args),
         train_args=(*steps, *args.train_args),
         eval_args=(*episodes, *["--analyses"] * args.analyses, *args.eval_args),
         threads=as_count("--threads", args.threads),

@@ -9,7 +9,7 @@ COLOR_NOISE = {"color_easy": 0.1, "color_hard": 0.2}
 
 def jitter(colors: ArrayLike, split: str, rng: np.random.Generator) -> np.ndarray:
     """Add the split's independent Gaussian noise to RGB values in [0, 1], and clip."""
-    return rng.normal(colors, COLOR_NOISE[split]).clip(0.0, 1.0)
+    return rng.normal(np.asarray(colors, dtype=float), COLOR_NOISE[split]).clip(0.0, 1.0)
 
 
 def waves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:

@@ -33,7 +33,13 @@ class GeneralizationEvalCallback(BaseCallback):
     """
 
     def __init__(
-        self, envs: Envs, eval_freq: int = 10_000, n_eval_episodes: int = 10, mc_samples: int = 0, verbose: int = 0, **kwargs: Any
+        self,
+        envs: Envs,
+        eval_freq: int = 10_000,
+        n_eval_episodes: int = 10,
+        mc_samples: int = 0,
+        verbose: int = 0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(verbose)
         self._sources = env_sources(envs, kwargs.get("env_kwargs"))

@@ -42,7 +42,7 @@ def _run_episodes(model: PolicyPredictor, venv: VecEnv, n_episodes: int, seed: i
     n_envs = venv.num_envs
     monitored = is_vecenv_wrapped(venv, VecMonitor) or venv.env_is_wrapped(Monitor)[0]
     numbers, returns, lengths = np.arange(n_envs), np.zeros(n_envs), np.zeros(n_envs, dtype=int)
-    episodes = {}
+    episodes: dict[int, tuple[float, int, Any]] = {}
     steps = play(model, venv, seed, deterministic)
     while len(episodes) < n_episodes:
         step = next(steps)

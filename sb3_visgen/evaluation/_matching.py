@@ -48,7 +48,7 @@ def unwrap_model(predictor: Any) -> Any:
 
 
 def vectorize(envs: list[gym.Env], model: Any) -> VecEnv:
-    """A VecEnv whose episode ``k`` has seed ``seed + k`` however many envs share the work, with Gymnasium's stack if needed."""
+    """A VecEnv whose episode ``k`` has seed ``seed + k`` however many envs play, with Gymnasium's stack if needed."""
     wanted = getattr(unwrap_model(model), "observation_space", None)
     if isinstance(wanted, spaces.Box) and wanted.shape[1:] == envs[0].observation_space.shape:
         envs = [gym.wrappers.FrameStackObservation(env, wanted.shape[0]) for env in envs]
@@ -120,7 +120,9 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
             own.obs_rms = copy.deepcopy(statistics.obs_rms)
         statistics = None
     elif statistics is None and isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None:
-        warnings.warn("This model was trained under VecNormalize. If that normalised observations, pass `vec_normalize`.", stacklevel=3)
+        warnings.warn(
+            "This model was trained under VecNormalize. If that normalised observations, pass `vec_normalize`.", stacklevel=3
+        )
 
     for layer in _layers(training_env):
         fits = _shapes(layer.venv.observation_space) == _shapes(venv.observation_space)

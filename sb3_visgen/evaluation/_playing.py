@@ -81,7 +81,9 @@ def play(predictor: Any, venv: VecEnv, seed: int, deterministic: bool) -> Iterat
     state, starts = None, np.ones(venv.num_envs, dtype=bool)
     while True:
         masks = {"action_masks": get_action_masks(venv)} if masked else {}
-        actions, state = predictor.predict(observations, state=state, episode_start=starts, deterministic=deterministic, **masks)
+        actions, state = predictor.predict(
+            observations, state=state, episode_start=starts, deterministic=deterministic, **masks
+        )
         next_observations, rewards, starts, infos = venv.step(actions)
         yield Step(observations, actions, rewards, starts, infos)
         observations = next_observations

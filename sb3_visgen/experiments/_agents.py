@@ -2,7 +2,7 @@
 
 import importlib
 import json
-import zipfile
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +17,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen._files import replacing, write_text
+from sb3_visgen._sb3 import load_without_replay, read_model_data
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.evaluation._matching import vectorize
+
+_ROBUST_FILE = "robustify.json"
 
 # A model file does not name its algorithm. The first whose attributes are all in the file is taken. DDPG is TD3.
 _TELLTALES: list[tuple[type[BaseAlgorithm], set[str]]] = [
@@ -43,13 +47,13 @@ _TELLTALES: list[tuple[type[BaseAlgorithm], set[str]]] = [
 class _ZooLoader(yaml.SafeLoader):
     """Reads the zoo's ``args.yml`` and ``config.yml``, which are OrderedDicts, without running anything in them."""
 
+    def construct_python(self, tag: str, node: Any) -> Any:
+        if tag == "object/apply:collections.OrderedDict":
+            return dict(self.construct_sequence(node, deep=True)[0])
+        return tuple(self.construct_sequence(node, deep=True)) if tag == "tuple" else tag
 
-_ZooLoader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(loader.construct_sequence(node, deep=True)[0]),
-)
-_ZooLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: tuple(loader.construct_sequence(node)))
-_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, name, node: name)
+
+_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _ZooLoader.construct_python)
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -57,15 +61,6 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         return dict(yaml.load(path.read_bytes(), _ZooLoader))
     except (yaml.YAMLError, TypeError, ValueError, IndexError) as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
-
-
-def read_model_data(path: Path) -> dict[str, Any]:
-    """The attributes in a model file, without unpickling any."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read("data"))
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is not a whole Stable-Baselines3 model file: {error}") from error
 
 
 @dataclass
@@ -118,7 +113,8 @@ class Agent:
 
     @property
     def method(self) -> str:
-        return Path(self.args["conf_file"]).stem if self.args.get("conf_file") else str(self.args.get("algo", self.model_path.stem))
+        name = Path(self.args.get("conf_file") or self.args.get("algo") or self.model_path).stem
+        return f"{name}+robustify" if (self.model_path.parent / _ROBUST_FILE).is_file() else name
 
     def load(self, device: str = "auto") -> BaseAlgorithm:
         if not self.model_path.is_file():
@@ -133,15 +129,35 @@ class Agent:
             raise ValueError(f"{self.model_path} is of no algorithm of SB3, sb3-contrib or sb3_visgen.")
         if algo is PPO and "maskable" in data["policy_class"].get("__module__", ""):
             algo = MaskablePPO
-        # A stock replay buffer is allocated on loading, whether or not it will be used.
-        small: dict[str, Any] = {"buffer_size": 1} if "buffer_size" in data and algo not in (DrQ, DrQv2) else {}
-        model = algo.load(self.model_path, device=device, **small)
-        if small:
-            vars(model).update(buffer_size=data["buffer_size"], replay_buffer=None)
-        return model
+        return load_without_replay(algo, self.model_path, device)
+
+    def robust_copy(self, model_path: Path | None = None) -> "Agent":
+        """Where a robust copy goes: in the given file, or else in a run folder or a file beside this one."""
+        if model_path is None and self.output == self.model_path.parent:
+            folder = self.output.resolve().with_name(f"{self.output.resolve().name}_robust")
+            return Agent(folder / self.model_path.name, folder, self.args, self.config)
+        path = model_path or self.model_path.with_stem(f"{self.model_path.stem}_robust")
+        path = path if path.suffix == ".zip" else path.with_name(f"{path.name}.zip")
+        return Agent(path, path.with_name(f"{path.stem}_eval"))
+
+    def save_robust(self, model: BaseAlgorithm, original: "Agent", settings: dict[str, Any]) -> None:
+        """Save a robust copy here. A run folder gets the original's settings, and loses any earlier copy's results."""
+        if self.args:
+            name = self.model_path.stem
+            shutil.copytree(original.output / name, self.output / name, dirs_exist_ok=True)
+            for file in [*self.output.glob("generalization*"), *self.output.glob("analysis.*")]:
+                file.unlink()
+            write_text(self.output / _ROBUST_FILE, json.dumps({"format": 1, **settings}, indent=1) + "\n")
+        with replacing(self.model_path) as draft:
+            model.save(draft)
 
     def make_env(
-        self, model: Any, env_id: str, env_kwargs: dict[str, Any], n_envs: int, wrapper: Callable[[gym.Env], gym.Env] | None = None
+        self,
+        model: Any,
+        env_id: str,
+        env_kwargs: dict[str, Any],
+        n_envs: int,
+        wrapper: Callable[[gym.Env], gym.Env] | None = None,
     ) -> VecEnv:
         """The env with the run's wrappers, up to its normalisation and frame stack. ``wrapper`` goes innermost."""
         env_wrapper = get_wrapper_class(self.config) or (lambda env: env)

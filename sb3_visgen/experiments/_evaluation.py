@@ -66,7 +66,9 @@ def _sources(agent: Agent, model: Any, options: EvalOptions, n_envs: int) -> dic
             check_choice("split", split, find(env_id).splits)
         # An agent that was trained on another split has that one as its seen split.
         seen = kwargs.get("split", "train")
-        sources |= {split: source(split=split) for split in options.splits or find(env_id).splits if split not in ("train", seen)}
+        sources |= {
+            split: source(split=split) for split in options.splits or find(env_id).splits if split not in ("train", seen)
+        }
     grid = shift_grid(shifts, options.strengths)
     return sources | {name: source(partial(VisualShift, shift=shift, strength=level)) for name, (shift, level) in grid.items()}
 
@@ -80,7 +82,12 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
     sources, single = _sources(agent, model, options, n_envs), _sources(agent, model, options, 1)
     common: dict[str, Any] = {"deterministic": not options.stochastic, "seed": options.seed, "vec_normalize": agent.statistics}
     result = evaluate_generalization(predictor, sources, options.episodes, **common)
-    result.settings |= {"env": env_id, "env_kwargs": env_kwargs, "mc_samples": options.mc_samples, "shifts": bool(options.shifts)}
+    result.settings |= {
+        "env": env_id,
+        "env_kwargs": env_kwargs,
+        "mc_samples": options.mc_samples,
+        "shifts": bool(options.shifts),
+    }
     result.settings |= {"timesteps": model.num_timesteps}
 
     # Results of other kinds stand beside the plain ones, not in their place.

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,14 @@ import yaml
 from filelock import FileLock, Timeout
 
 from sb3_visgen._files import write_text
+from sb3_visgen.experiments._agents import Agent
 from sb3_visgen.experiments._configs import algo_of, find_config
 from sb3_visgen.experiments._evaluation import RESULTS
 
 JOB_FILE = "job.json"
 FAILURE_FILE = "failure.txt"
 LOG_FILE = "log.txt"
+_ROBUSTIFY = "+robustify"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Job:
     config: Path
     env: str
     seed: int
+    robustify_args: tuple[str, ...] | None = None
     train_args: tuple[str, ...] = ()
     eval_args: tuple[str, ...] = ()
     threads: int = 1
@@ -47,7 +50,33 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self.trained_run is not None and (self.trained_run / f"{RESULTS}.json").is_file()
+        return next(self._commands(), None) is None
+
+    def _commands(self) -> Iterator[list[str]]:
+        """The commands that are left. Each is decided only when those before it have run."""
+        if self.trained_run is None:
+            names = ["--algo", algo_of(self.config), "-conf", str(self.config), "--env", self.env, "--seed", str(self.seed)]
+            yield [
+                "train",
+                *names,
+                "-f",
+                str(self.folder),
+                "--eval-freq",
+                "-1",
+                "--num-threads",
+                str(self.threads),
+                *self.train_args,
+            ]
+        run = self.trained_run
+        assert run is not None, "Training ended well, but left no model."
+        if not (run / f"{RESULTS}.json").is_file():
+            yield ["eval", str(run), *self.eval_args]
+        if self.robustify_args is not None:
+            robust = Agent.find(run).robust_copy()
+            if not robust.model_path.is_file():
+                yield ["robustify", str(run), "--seed", str(self.seed), *self.robustify_args]
+            if not (robust.output / f"{RESULTS}.json").is_file():
+                yield ["eval", str(robust.output), *self.eval_args]
 
     def register(self) -> None:
         """Record the settings, or refuse a folder whose model was trained with others."""
@@ -64,20 +93,14 @@ class Job:
         try:
             with FileLock(self.folder / ".lock", timeout=0):
                 (self.folder / FAILURE_FILE).unlink(missing_ok=True)
-                failure = None
-                if self.trained_run is None:
-                    names = ["--algo", algo_of(self.config), "-conf", str(self.config), "--env", self.env]
-                    quiet = ["--eval-freq", "-1", "--num-threads", str(self.threads)]
-                    failure = self._command("train", *names, "--seed", str(self.seed), "-f", str(self.folder), *quiet, *self.train_args)
-                if failure is None and not self.finished:
-                    failure = self._command("eval", str(self.trained_run), *self.eval_args)
+                failure = next(filter(None, map(self._run, self._commands())), None)
                 if failure is not None:
                     write_text(self.folder / FAILURE_FILE, failure + "\n")
                 return failure
         except Timeout:
             return "another sweep is running it"
 
-    def _command(self, *arguments: str) -> str | None:
+    def _run(self, arguments: list[str]) -> str | None:
         environment = {**os.environ, "OMP_NUM_THREADS": str(self.threads), "PYTHONUNBUFFERED": "1"}
         with open(self.folder / LOG_FILE, "ab") as log:
             command = [sys.executable, "-m", "sb3_visgen", *arguments]
@@ -93,21 +116,37 @@ class Job:
         """The latest step count and return in the log, while it runs."""
         if not (self.folder / LOG_FILE).is_file():
             return "waiting"
-        values = dict(re.findall(r"(total_timesteps|ep_rew_mean) *\| *(\S+)", self._log_tail()))
+        log = self._log_tail()
+        values = dict(re.findall(r"(total_timesteps|ep_rew_mean) *\| *(\S+)", log))
+        if distilled := re.match(r"robustify: *(\d+%)", log.splitlines()[-1]):
+            return f"robustifying, {distilled[1]}"
         if self.trained_run is not None:
             return "evaluating"
         return f"{values['total_timesteps']} steps, return {values['ep_rew_mean']}" if len(values) == 2 else "starting"
 
 
-def plan(folder: Path, methods: Sequence[str], envs: Sequence[str], seeds: Sequence[int], **settings: Any) -> list[Job]:
-    configs = list(dict.fromkeys(find_config(method).resolve() for method in methods))
+def plan(
+    folder: Path,
+    methods: Sequence[str],
+    envs: Sequence[str],
+    seeds: Sequence[int],
+    robustify_args: tuple[str, ...],
+    **settings: Any,
+) -> list[Job]:
+    """Register one job per config, env and seed. A method that ends in ``+robustify`` also gets a robust copy."""
+    configs: dict[Path, tuple[str, ...] | None] = {}
+    for method in methods:
+        config = find_config(method.removesuffix(_ROBUSTIFY)).resolve()
+        configs[config] = robustify_args if method.endswith(_ROBUSTIFY) else configs.get(config)
     if len({config.stem for config in configs}) < len(configs):
         raise ValueError("Two configs have the same file name, which would give their runs the same folder.")
     jobs = [
-        Job(folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}", config, env, seed, **settings)
+        Job(
+            folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}", config, env, seed, extra, **settings
+        )
         for seed in dict.fromkeys(seeds)
         for env in dict.fromkeys(envs)
-        for config in configs
+        for config, extra in configs.items()
     ]
     for job in jobs:
         algo_of(job.config)
@@ -115,7 +154,9 @@ def plan(folder: Path, methods: Sequence[str], envs: Sequence[str], seeds: Seque
     return jobs
 
 
-def run_locally(jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]) -> None:
+def run_locally(
+    jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
+) -> None:
     """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
     pool = ThreadPoolExecutor(n_workers)
     try:

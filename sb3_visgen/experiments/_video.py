@@ -26,7 +26,7 @@ def record(
         clips.append([])
         total = 0.0
         with undisturbed(predictor, seed), opened(source, predictor, vec_normalize) as venv:
-            fps = min(venv.metadata.get("render_fps", 15), 30)
+            fps = min(venv.get_attr("metadata", 0)[0].get("render_fps") or 15, 30)
             for step in itertools.islice(play(predictor, venv, seed, deterministic), _N_STEPS):
                 total += step.rewards[0]
                 clips[-1].append((f"{name}\nreturn {total:.4g}", newest_frame(step.observations, venv.observation_space)))

@@ -13,7 +13,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from sb3_visgen.algorithms import DrQ, DrQv2
 
 
-def _sample_pixel_params(trial: optuna.Trial, *args: Any) -> dict[str, Any]:
+def _sample_pixel_params(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:
     """Unlike the zoo's samplers, this leaves ``policy_kwargs``, and so the method, as the config has them."""
     return {
         "learning_rate": trial.suggest_float("learning_rate", 3e-5, 2e-3, log=True),
@@ -24,8 +24,9 @@ def _sample_pixel_params(trial: optuna.Trial, *args: Any) -> dict[str, Any]:
     }
 
 
-for _name, _algo in {"drq": DrQ, "drqv2": DrQv2}.items():
-    ALGOS[_name], HYPERPARAMS_SAMPLER[_name], HYPERPARAMS_CONVERTER[_name] = _algo, _sample_pixel_params, dict
+ALGOS.update(drq=DrQ, drqv2=DrQv2)
+HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
+HYPERPARAMS_CONVERTER.update(drq=dict, drqv2=dict)
 
 
 class _Manager(ExperimentManager):

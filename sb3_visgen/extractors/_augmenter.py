@@ -15,7 +15,9 @@ from sb3_visgen.augmentations._spec import AUGMENTATIONS, AugmentationSpec, buil
 
 
 class _ImageAugmenter(nn.Module):
-    def __init__(self, space: spaces.Box, shape: ImageShape, spec: AugmentationSpec, rng: np.random.Generator, scaled: bool):
+    def __init__(
+        self, space: spaces.Box, shape: ImageShape, spec: AugmentationSpec, rng: np.random.Generator, scaled: bool
+    ) -> None:
         super().__init__()
         steps = parse_spec(spec)
         self._geometric = all(AUGMENTATIONS[name]._geometric for name, _ in steps)
@@ -24,22 +26,21 @@ class _ImageAugmenter(nn.Module):
         self._shape = shape
 
         low, high = (shape.to_planes(th.tensor(bound[None].astype(np.float32))) for bound in (space.low, space.high))
-        if not self._geometric:
+        self._low, self._high = 0.0, 1.0
+        if not (self._geometric or (scaled and is_image_space(space))):
             colors = [bound.unflatten(1, (-1, frame_channels))[:, :, :3] for bound in (low, high)]
-            self._low, self._high = (
-                (0.0, 1.0) if scaled and is_image_space(space) else (colors[0].min().item(), colors[1].max().item())
-            )
+            self._low, self._high = colors[0].min().item(), colors[1].max().item()
             if not self._high - self._low < 2**24:
                 raise ValueError(f"Colour augmentations need to know black and white, but {space} is unbounded.")
         for step in self.steps:
-            if step._geometric:
+            if isinstance(step, Augmentation) and step._geometric:
                 low, high = step._evaluate(low), step._evaluate(high)
         bounds = [shape.from_planes(bound)[0].numpy().astype(space.dtype) for bound in (low, high)]
         self.output_space = spaces.Box(bounds[0], bounds[1], dtype=cast(Any, space.dtype))
 
     def forward(self, images: th.Tensor, draws: Sequence[th.Tensor] | None = None) -> th.Tensor:
         x = self._shape.to_planes(images)
-        rescale = not self._geometric and (self._low, self._high) != (0.0, 1.0)
+        rescale = (self._low, self._high) != (0.0, 1.0)
         if rescale:
             x = (x.float() - self._low) / (self._high - self._low)
         for index, step in enumerate(self.steps):

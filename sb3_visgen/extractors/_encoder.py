@@ -127,6 +127,7 @@ class ImageEncoder(nn.Module):
             mask=options.mask,
             residual=options.residual,
             kernel_fans=options.kernel_fans,
+            gain=options.gain,
             kept_channels=depth,
             rng=self._rng,
         )

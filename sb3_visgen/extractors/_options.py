@@ -33,8 +33,9 @@ class RandomizationOptions:
     kernel_size: int = 3
     mask: Sequence[int] | None = None
     position: int = 0
-    residual: bool = False
+    residual: bool = True
     kernel_fans: bool = True
+    gain: float = 1.0
     low: float = 0.8
     high: float = 1.2
 

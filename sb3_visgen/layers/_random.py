@@ -68,6 +68,7 @@ class RandomConv(RandomLayer):
     :param residual: Return ``x + conv(x)`` (Appendix D)
     :param kernel_fans: Count the kernel's area in Xavier's fans, as the authors' code does.
         False is the paper's formula, whose deviation is ``kernel_size`` times larger.
+    :param gain: Multiplies the deviation
     :param kept_channels: Further channels at the end of each frame, such as depth, that are left unchanged
     :param rng: Source of all random draws. By default, a private generator seeded from torch's.
     """
@@ -80,6 +81,7 @@ class RandomConv(RandomLayer):
         mask: Sequence[int] | None = None,
         residual: bool = False,
         kernel_fans: bool = True,
+        gain: float = 1.0,
         kept_channels: int = 0,
         rng: np.random.Generator | None = None,
     ) -> None:
@@ -93,7 +95,7 @@ class RandomConv(RandomLayer):
         self.mask = None if mask is None else tuple(as_count("mask", value, minimum=0) for value in mask)
         self.residual = residual
         self.kept_channels = as_count("kept_channels", kept_channels, minimum=0)
-        self.std = channels**-0.5 / (kernel_size if kernel_fans else 1)
+        self.std = as_number("gain", gain) * channels**-0.5 / (kernel_size if kernel_fans else 1)
 
     def extra_repr(self) -> str:
         return f"{self.channels}, kernel_size={self.kernel_size}, mask={self.mask}, residual={self.residual}"

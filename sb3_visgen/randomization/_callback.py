@@ -20,7 +20,7 @@ class NetworkRandomizationCallback(BaseCallback):
     :param clean_prob: Probability that a draw leaves observations clean, or a function of the remaining progress
     :param warmup: ``(start, end)`` as fractions of the run. Every draw is clean until ``start``, and the
         probability falls linearly to ``clean_prob`` at ``end``.
-    :param per_env: Draw a kernel for each parallel env instead of one for all
+    :param per_env: Draw a kernel for each parallel env. False draws one for all, as the paper does.
     :param redraw_interval: Keep a kernel for at least this many environment steps. Required off-policy.
         On-policy, the default is one rollout.
     :param verbose: Verbosity level

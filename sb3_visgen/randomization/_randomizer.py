@@ -64,7 +64,7 @@ class Randomizer:
                 )
             previous.close()
 
-        self._run = model.start_time
+        self._run: float = model.start_time
         self._rng = seeded_rng(1, model.num_timesteps, model._n_updates)
         self._drawn_at: int | None = None
         self._random: Kernels | None = None  # What FM compares with the clean features

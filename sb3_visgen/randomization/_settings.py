@@ -16,7 +16,7 @@ class Settings:
     fm_coef: float = 0.002
     clean_prob: float | Schedule = 0.1
     warmup: Sequence[float] | None = None
-    per_env: bool = False
+    per_env: bool = True
     redraw_interval: int | None = None
 
     def __post_init__(self) -> None:

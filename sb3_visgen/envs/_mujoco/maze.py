@@ -73,6 +73,8 @@ class MazeEnv(gym.Env):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": _STEPS_PER_SECOND}  # noqa: RUF012
+    position: np.ndarray
+    heading: float
 
     def __init__(self, split: str = "train", layout: int = 0, image_size: int = 64, render_mode: str | None = None) -> None:
         check_choice("split", split, SPLITS)

@@ -26,7 +26,8 @@ def grad_cam(model: PolicyPredictor, observations: Any, min_size: int = 1) -> np
     :param observations: A batch, as ``predict`` takes it
     :param min_size: Use the last feature map that has at least this many rows and columns
     """
-    policy, maps = policy_of(model), []
+    policy = policy_of(model)
+    maps: list[th.Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: Any) -> None:
         if isinstance(output, th.Tensor) and output.dim() == 4 and min(output.shape[2:]) >= min_size:
@@ -68,7 +69,9 @@ class FGSMPredictor:
         images = find_image_keys(policy.observation_space)
         keys = images or [key for key, space in spaces.items() if hasattr(space, "low")]
         with th.enable_grad(), eval_mode(policy):
-            gradients = th.autograd.grad(decision_score(policy, batch, state, episode_start).sum(), [entries[key] for key in keys])
+            gradients = th.autograd.grad(
+                decision_score(policy, batch, state, episode_start).sum(), [entries[key] for key in keys]
+            )
         attacked = {key: value.detach().cpu().numpy() for key, value in entries.items()}
         for key, gradient in zip(keys, gradients, strict=True):
             low, high = spaces[key].low.astype(np.float32), spaces[key].high.astype(np.float32)
@@ -79,5 +82,7 @@ class FGSMPredictor:
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, **kwargs: Any
     ) -> tuple[np.ndarray, Any]:
-        actions, state = self.model.predict(self.perturb(observation, state, episode_start), state, episode_start, deterministic, **kwargs)
+        actions, state = self.model.predict(
+            self.perturb(observation, state, episode_start), state, episode_start, deterministic, **kwargs
+        )
         return (actions if policy_of(self.model).is_vectorized_observation(observation) else actions[0]), state

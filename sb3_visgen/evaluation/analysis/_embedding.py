@@ -54,13 +54,16 @@ def replay(
         if _outcomes(steps) == _outcomes(first):
             rows = [step.observations for step in steps]
             is_dict = isinstance(rows[0], dict)
-            looks[name] = {key: np.stack([row[key][0] for row in rows]) for key in rows[0]} if is_dict else np.stack(rows)[:, 0]
+            looks[name] = (
+                {key: np.stack([row[key][0] for row in rows]) for key in rows[0]} if is_dict else np.stack(rows)[:, 0]
+            )
     return looks
 
 
 def hidden_features(model: PolicyPredictor, observations: Any) -> np.ndarray:
     """The output of the policy's penultimate layer for a batch. A recurrent policy starts each row from an empty state."""
-    policy, features = policy_of(model), []
+    policy = policy_of(model)
+    features: list[th.Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: Any) -> None:
         if isinstance(module, nn.Linear):

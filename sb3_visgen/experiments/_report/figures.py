@@ -5,7 +5,9 @@ import io
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import imread
 
+from sb3_visgen.experiments._evaluation import RESULTS
 from sb3_visgen.experiments._report.runs import Run
 from sb3_visgen.experiments._report.tables import Methods, scores, split_names
 
@@ -14,7 +16,9 @@ _N_BINS = 30
 
 def legend(axes: Axes, handles: list, labels: list[str]) -> None:
     # Matplotlib would read a name with dollar signs as a formula, and drop one that starts with an underscore.
-    for text in axes.legend(handles, [f" {label}" for label in labels], fontsize=8, loc="lower left", framealpha=0.9).get_texts():
+    for text in axes.legend(
+        handles, [f" {label}" for label in labels], fontsize=8, loc="lower left", framealpha=0.9
+    ).get_texts():
         text.set_parse_math(False)
 
 
@@ -25,7 +29,9 @@ def draw_scores(axes: Axes, methods: Methods) -> None:
     for index, runs in enumerate(methods.values()):
         values = [scores(runs, split) for split in splits]
         places = np.arange(len(splits)) - 0.4 + (index + 0.5) * width
-        bars.append(axes.bar(places, [np.mean(column) if column else np.nan for column in values], width, color=f"C{index}"))
+        bars.append(
+            axes.bar(places, [float(np.mean(column)) if column else np.nan for column in values], width, color=f"C{index}")
+        )
         if len(runs) > 1:
             axes.plot(np.repeat(places, list(map(len, values))), np.concatenate(values), "k.", markersize=3)
     slant = {"rotation": 30, "ha": "right"} if len(splits) > 5 else {}
@@ -62,3 +68,15 @@ def chart(methods: Methods) -> bytes:
     png = io.BytesIO()
     figure.savefig(png, dpi=100, format="png")
     return png.getvalue()
+
+
+def overview(methods: Methods) -> Figure:
+    """One frame of each split above the scores on it."""
+    figure = Figure(figsize=(8, 5.6), layout="constrained")
+    top, bottom = figure.subplots(2, 1, height_ratios=(2.2, 3))
+    frames = [run.folder / f"{RESULTS}.png" for runs in methods.values() for run in runs]
+    for path in [path for path in frames if path.is_file()][:1]:
+        top.imshow(imread(path))
+    top.axis("off")
+    draw_scores(bottom, methods)
+    return figure

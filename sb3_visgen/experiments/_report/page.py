@@ -28,13 +28,19 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
     runs, problems = find_runs(root, evaluate)
     groups = group_runs(runs)
     sections, tables, summary = [], [], []
-    rows: list[list[object]] = [["env", "method", "seed", "steps", "split", "episodes", "return", "success_rate", "data", "run"]]
+    rows: list[list[object]] = [
+        ["env", "method", "seed", "steps", "split", "episodes", "return", "success_rate", "data", "run"]
+    ]
     for env, methods in groups.items():
-        own = [build(env, methods) for build in (make.return_table, make.success_table, make.published_table, make.analysis_table)]
+        own = [
+            build(env, methods) for build in (make.return_table, make.success_table, make.published_table, make.analysis_table)
+        ]
         summary.append(own[0])
         tables += (own := [table for table in own if table.rows])
         members = [run for runs in methods.values() for run in runs]
-        figures = {label: _first_picture([run for run in runs if run.analysis], "analysis.png") for label, runs in methods.items()}
+        figures = {
+            label: _first_picture([run for run in runs if run.analysis], "analysis.png") for label, runs in methods.items()
+        }
         sections.append(
             {
                 "env": env,
@@ -49,7 +55,9 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
             for run in runs:
                 start = [env, label, run.agent.args.get("seed"), run.result.settings.get("timesteps")]
                 name = run.folder.relative_to(root).as_posix()
-                rows += [[*start, key, len(s.returns), s.mean, s.success_rate, s.data_source, name] for key, s in run.result.items()]
+                rows += [
+                    [*start, key, len(s.returns), s.mean, s.success_rate, s.data_source, name] for key, s in run.result.items()
+                ]
     aggregates = make.iqm_tables(groups)
     left_out = [Table(["run", "state"], [list(problem) for problem in problems], "Runs without results")] if problems else []
     tables += aggregates + left_out

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sb3_visgen._sb3 import read_model_data
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments._agents import Agent, read_model_data
+from sb3_visgen.experiments._agents import Agent
 from sb3_visgen.experiments._evaluation import RESULTS, EvalOptions, evaluate_agent
 from sb3_visgen.experiments._sweep import FAILURE_FILE, JOB_FILE
 
@@ -41,10 +42,14 @@ class Run:
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The step at which each training episode ended, and its return. A line that a kill cut short is left out."""
-        logs = [pd.read_csv(file, skiprows=1, on_bad_lines="skip") for file in self.folder.glob("*monitor.csv") if _has_rows(file)]
+        logs = [
+            pd.read_csv(file, skiprows=1, on_bad_lines="skip") for file in self.folder.glob("*monitor.csv") if _has_rows(file)
+        ]
         if not logs:
             return np.zeros(0), np.zeros(0)
-        table = pd.concat(logs).reindex(columns=["r", "l", "t"]).apply(pd.to_numeric, errors="coerce").dropna().sort_values("t")
+        table = (
+            pd.concat(logs).reindex(columns=["r", "l", "t"]).apply(pd.to_numeric, errors="coerce").dropna().sort_values("t")
+        )
         return table["l"].cumsum().to_numpy(), table["r"].to_numpy()
 
 

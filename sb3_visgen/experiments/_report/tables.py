@@ -49,7 +49,9 @@ def return_table(env: str, methods: Methods) -> Table:
 
 def success_table(env: str, methods: Methods) -> Table:
     splits = split_names(methods)
-    rates = {label: [scores(runs, split, lambda split: split.success_rate) for split in splits] for label, runs in methods.items()}
+    rates = {
+        label: [scores(runs, split, lambda split: split.success_rate) for split in splits] for label, runs in methods.items()
+    }
     rows = [[label, *(_cell(values, percent=True) for values in row)] for label, row in rates.items() if any(row)]
     return Table(["method", *splits], rows, f"{env}: success rate")
 
@@ -82,7 +84,9 @@ def published_table(env: str, methods: Methods) -> Table:
                     theirs = f"{source['source']}: {source['setup']}"
                     how = "; ".join(filter(None, [setup["steps"], data, setup["env"], source.get("ours")]))
                     rows.append([label, split, _cell(ours, percent), str(published), how, theirs])
-    return Table(["method", "split", "ours", "published", "our setup", "published setup"], rows, f"{env}: beside published figures")
+    return Table(
+        ["method", "split", "ours", "published", "our setup", "published setup"], rows, f"{env}: beside published figures"
+    )
 
 
 def normalized(env: str, score: float) -> tuple[str, float]:

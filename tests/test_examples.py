@@ -1,0 +1,74 @@
+"""The scripts in examples/, and the Python samples in the docs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+import sb3_visgen
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["cnsn.py", "network_randomization.py"])
+def test_training_examples(name, run_example):
+    assert "color_hard" in run_example(name, 1)
+
+
+def test_the_random_convolution_removes_the_colour_bias(run_example):
+    lines = run_example("color_bias.py", "--seeds", 1, "--steps", 400).splitlines()[1:]
+    unseen = {line[:20].strip(): float(line[34:].split()[0]) for line in lines}
+    assert unseen["plain"] < 10 and unseen["random convolution"] > 50
+
+
+def test_colour_bias_on_a_folder(run_example, tmp_path):
+    for part in ("train", "test"):
+        for name, color in (("cats", "black"), ("dogs", "white")):
+            (tmp_path / part / name).mkdir(parents=True)
+            Image.new("L", (30, 20), color).save(tmp_path / part / name / "1.JPG")
+    assert re.search(r"plain +100.0 .* 100.0", run_example("color_bias.py", "--data", tmp_path, "--seeds", 1, "--steps", 10))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("page", [page for page, samples in SAMPLES.items() if samples])
+def test_samples_run(page, monkeypatch, tmp_path):
+    """The samples of a page run in turn, with every budget cut to almost nothing."""
+
+    def cut(learn):
+        def short(model, total_timesteps, *args, **kwargs):
+            if isinstance(model, OnPolicyAlgorithm):
+                model.n_steps = model.rollout_buffer.buffer_size = 4
+            return learn(model, 4, *args, **kwargs)
+
+        return short
+
+    for family in (OnPolicyAlgorithm, OffPolicyAlgorithm):
+        monkeypatch.setattr(family, "learn", cut(family.learn))
+    robustify = sb3_visgen.robustify
+    monkeypatch.setattr(
+        sb3_visgen, "robustify", lambda *args, **kwargs: robustify(*args[:2], **kwargs | dict(gradient_steps=1, n_states=20))
+    )
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for sample in SAMPLES[page]:
+        exec(sample, namespace)
+    assert len(namespace) > 1

@@ -1,0 +1,195 @@
+"""The shipped configs, under rl-zoo."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import torch as th
+import yaml
+from rl_zoo3.utils import get_class_by_name
+from stable_baselines3 import PPO
+
+from sb3_visgen.cli import main
+from sb3_visgen.envs._registry import BENCHMARKS
+from sb3_visgen.experiments._agents import Agent
+from sb3_visgen.experiments._configs import algo_of, shipped_configs
+from sb3_visgen.layers import CNSN, RandomConv
+from tests.helpers import run_python
+
+ROOT = Path(__file__).parents[1]
+CONFIGS = {name: yaml.safe_load(path.read_bytes()) for name, path in shipped_configs().items()}
+METHOD_KEYS = {"policy", "callback", "augmentation", "strong_augmentation", "augment_actor", "soda"}
+
+
+def distinct_entries():
+    """Ids that alias one entry are the same object, and the first stands for them."""
+    for name, entries in CONFIGS.items():
+        for env_id in {id(entry): env_id for env_id, entry in reversed(entries.items())}.values():
+            yield name, env_id
+
+
+def without_method(entry):
+    entry = {key: value for key, value in entry.items() if key not in METHOD_KEYS}
+    for key, option in [("policy_kwargs", "features_extractor_kwargs"), ("env_kwargs", "image_size")]:
+        if isinstance(entry.setdefault(key, {}), dict):
+            entry[key] = {name: value for name, value in entry[key].items() if name != option}
+    return entry
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_config_differs_from_its_baseline_in_the_method_only(name):
+    baseline = CONFIGS[f"{algo_of(shipped_configs()[name])}_baseline"]
+    assert "default" in CONFIGS[name] and set(CONFIGS[name]) - {"default"} <= set(BENCHMARKS)
+    for env_id, entry in CONFIGS[name].items():
+        assert without_method(entry) == without_method(baseline[env_id])
+        assert (entry == baseline[env_id]) == name.endswith("baseline")
+        if "(" in entry["policy"] and name != "ppo_pooled":
+            assert ("impala" in entry["policy"]) == ("impala" in baseline[env_id]["policy"])
+
+
+@pytest.fixture
+def cheap_simulators(monkeypatch):
+    """Keep each simulator that a test has made for the next one, as making it takes far longer than a few steps."""
+    make = gym.make
+
+    def cached(spec, **kwargs):
+        key = (getattr(spec, "id", spec), repr(kwargs))
+        if "Carla" in key[0]:
+            return make(spec, **kwargs)
+        if key not in _ENVS:
+            _ENVS[key] = make(spec, **kwargs)
+            _ENVS[key].close = lambda: None
+        return _ENVS[key]
+
+    monkeypatch.setattr(gym.envs.registration, "make", cached)
+
+
+_ENVS = {}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("name", "env_id"), list(distinct_entries()))
+def test_every_entry_trains(name, env_id, require, cheap_simulators, request, tmp_path, monkeypatch):
+    entry, off_policy = CONFIGS[name][env_id], name.startswith("drq")
+    env_kwargs = []
+    if env_id == "default":
+        env_id = "VisGen/CollectContinuous-v0"
+        env_kwargs = ["image_size:84"] if "crop" in entry.get("augmentation", "") else []
+    require(env_id)
+    if "Carla" in env_id:
+        from tests.fake_carla import fake_server
+
+        server = fake_server()
+        address = server.__enter__().address
+        request.addfinalizer(lambda: server.__exit__(None, None, None))
+        env_kwargs = [f"{key}:{value!r}" for key, value in address.items()]
+    if "DMC" in env_id:
+        env_kwargs = ["fast_render:True"]
+
+    small = ["n_envs:1", "batch_size:2"]
+    if off_policy:
+        policy_kwargs = {**entry.get("policy_kwargs", {}), "net_arch": [8], "trunk_dim": 4}
+        if "pieg" in name:
+            monkeypatch.chdir(tmp_path)
+            th.save(
+                pytest.importorskip("timm").create_model("resnet50", layers=(3, 4, 1, 1)).state_dict(), "resnet50_cnsn.pth"
+            )
+            policy_kwargs["features_extractor_kwargs"] = policy_kwargs["features_extractor_kwargs"] | {"features_dim": 4}
+        small += ["buffer_size:8", "learning_starts:2", f"policy_kwargs:{policy_kwargs}"]
+        small += ["initial_updates:0"] * ("initial_updates" in entry) + ["soda:{'batch_size':2}"] * ("soda" in entry)
+    else:
+        small += ["n_steps:4", "n_epochs:1"][: 1 + ("n_epochs" in entry)]
+    arguments = [
+        "-conf",
+        name,
+        "--env",
+        env_id,
+        "-f",
+        str(tmp_path),
+        "-n",
+        "4",
+        "--eval-freq",
+        "-1",
+        "--verbose",
+        "0",
+        "--seed",
+        "0",
+    ]
+    main(["train", *arguments, "-params", *small, *(["--env-kwargs", *env_kwargs] if env_kwargs else [])])
+    (model,) = tmp_path.glob("*/*/*.zip")
+    assert json.loads(zipfile.ZipFile(model).read("data"))["_n_updates"] > 0
+    shutil.rmtree(model.parent)
+
+
+def stock(script, *arguments):
+    return run_python("-m", f"rl_zoo3.{script}", "--gym-packages", "sb3_visgen", "--algo", "ppo", *arguments)
+
+
+@pytest.mark.parametrize(("method", "layer"), [("cnsn", CNSN), ("netrand", RandomConv)])
+def test_jumper_trains_and_replays_under_the_stock_zoo(method, layer, require, tmp_path):
+    require("VisGen/Procgen-jumper-v0")
+    common = ["--env", "VisGen/Procgen-jumper-v0", "-f", tmp_path]
+    small = [
+        "-n",
+        64,
+        "--eval-freq",
+        64,
+        "--eval-episodes",
+        1,
+        "-params",
+        "n_envs:4",
+        "n_steps:8",
+        "batch_size:16",
+        "n_epochs:1",
+    ]
+    log = stock("train", *common, "-conf", shipped_configs()[f"ppo_{method}"], *small)
+    assert "Eval num_timesteps=64" in log and ("fm_loss" in log) == (method == "netrand")
+    assert "Episode Reward" in stock("enjoy", *common, "--no-render", "-n", 1001, "--env-kwargs", "split:'test'")
+    run = tmp_path / "ppo" / "VisGen-Procgen-jumper-v0_1"
+    assert any(isinstance(module, layer) for module in Agent.find(run).load().policy.modules())
+
+
+def test_the_method_survives_the_stock_tuner(tmp_path):
+    arguments = ["--env", "VisGen/Collect-v0", "-f", tmp_path, "-conf", shipped_configs()["ppo_netrand_cnsn"], "--seed", 1]
+    tuning = ["-optimize", "--n-trials", 1, "--n-evaluations", 1, "--no-optim-plots", "--optimization-log-path", tmp_path]
+    policy = "policy:\"sb3_visgen.policies.VisGenPolicy(cnsn={'p':25e-2}, randomization=True, features_dim=8)\""
+    stock("train", *arguments, *tuning, "-n", 16, "--eval-episodes", 1, "-params", "n_envs:1", policy)
+    extractor = PPO.load(tmp_path / "trial_0" / "best_model").policy.features_extractor
+    assert extractor.encoders[0].stages[0].cnsn.cross_norm.p == 0.25 and extractor.encoders[0].random_layer is not None
+
+
+def test_our_algorithms_tune_evaluate_and_replay_with_the_config_s_env_kwargs(tmp_path, capsys):
+    config = tmp_path / "drqv2_mine.yml"
+    entry = dict(policy="CnnPolicy", n_timesteps=24, learning_starts=20, batch_size=2, buffer_size=30, gamma="9e-1")
+    config.write_text(yaml.dump({"default": entry | {"env_kwargs": {"continuous": True}, "policy_kwargs": {"net_arch": [8]}}}))
+    common = ["--env", "VisGen/Collect-v0", "-f", str(tmp_path), "--env-kwargs", "image_size:24"]
+    main(["train", "-conf", str(config), *common, "--eval-freq", "24", "--eval-episodes", "1"])
+    main(["enjoy", "--algo", "drqv2", *common[:4], "--no-render", "-n", "31"])
+    main(["train", "-conf", str(config), *common, "-optimize", "--n-trials", "1", "--no-optim-plots", "--eval-episodes", "1"])
+    output = capsys.readouterr().out
+    assert all(text in output for text in ("Eval num_timesteps=24", "Episode Reward", "Best trial"))
+
+
+@pytest.mark.parametrize("name", ["VisGenPolicy(True)", "VisGenPolicy(cnsn=print())", "VisGenPolicy(cnsn"])
+def test_a_policy_name_holds_literals_only(name):
+    with pytest.raises(ValueError, match="name=literal"):
+        get_class_by_name(f"sb3_visgen.policies.{name}")
+
+
+def test_an_unknown_config_lists_the_shipped_ones():
+    with pytest.raises(SystemExit, match="ppo_cnsn, "):
+        main(["train", "-conf", "ppo_cnns"])
+
+
+def test_the_wheel_trains_from_its_own_configs(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {"sb3_visgen/py.typed", "sb3_visgen/experiments/_report/page.html"} <= set(wheel.namelist())
+        wheel.extractall(tmp_path)
+    arguments = ["-conf", "ppo_cnsn", "--env", "VisGen/Collect-v0", "-n", 1, "-params", "n_envs:4", "n_epochs:1"]
+    assert str(tmp_path / "sb3_visgen" / "zoo_configs") in run_python("-m", "sb3_visgen", "train", *arguments, cwd=tmp_path)
