@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import torch as th
 from stable_baselines3 import PPO, SAC
 
@@ -28,11 +29,25 @@ def cartpole_agent(seed: int) -> PPO:
 
 
 def coinrun_agent(seed: int) -> PPO:
-    """PPO on NatureCNN. Uniform actions almost never reach the coin, so the policy starts with a liking for going right."""
-    env = make_vec_env(COINRUN, n_envs=32, seed=seed)
-    model = PPO("CnnPolicy", env, n_steps=64, batch_size=256, n_epochs=3, learning_rate=5e-4, ent_coef=0.003, seed=seed)
-    model.policy.action_net.bias.data[[7, 8]] = 2.5
-    return model.learn(120_000)
+    """PPO on NatureCNN. Uniform actions almost never reach the coin, so it first imitates lucky runs of a blind policy."""
+    env, rng = make_vec_env(COINRUN, n_envs=32, seed=seed), np.random.default_rng(seed)
+    episodes: list[list[tuple[np.ndarray, int]]] = [[] for _ in range(env.num_envs)]
+    lucky, obs = [], env.reset()
+    for actions in rng.choice([7, 8, 4], size=(5000, env.num_envs), p=[0.4, 0.3, 0.3]):  # Right, with a jump, and nothing
+        for episode, frame, action in zip(episodes, obs, actions, strict=True):
+            episode.append((frame.transpose(2, 0, 1).copy(), action))
+        obs, rewards, dones, _ = env.step(actions)
+        for index in np.flatnonzero(dones):
+            lucky += episodes[index] if rewards[index] else []
+            episodes[index] = []
+
+    model = PPO("CnnPolicy", env, n_steps=64, batch_size=256, n_epochs=3, learning_rate=2e-4, ent_coef=0.003, seed=seed)
+    frames, actions = (th.tensor(np.array(column)) for column in zip(*lucky, strict=True))
+    for rows in th.randint(len(frames), (3000, 64)):
+        model.policy.optimizer.zero_grad()
+        (-model.policy.evaluate_actions(frames[rows], actions[rows])[1].mean()).backward()
+        model.policy.optimizer.step()
+    return model.learn(100_000)
 
 
 def main() -> None:

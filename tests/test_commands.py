@@ -18,6 +18,8 @@ from sb3_visgen._tables import Table
 from sb3_visgen.cli import main
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
 from sb3_visgen.experiments._agents import Agent
+from sb3_visgen.experiments._evaluation import EvalOptions
+from sb3_visgen.experiments._report import runs
 from tests.helpers import NoiseEnv, same_weights
 
 COLLECT = "VisGen/Collect-v0"
@@ -177,13 +179,14 @@ def test_markdown_cells_cannot_break_the_table():
     assert Table(["a"], [["x|y\n<b>"]], "t").to_markdown().splitlines()[-1] == r"| x\|y \<b\> |"
 
 
-def test_report_keeps_budgets_variants_and_robust_copies_apart(copy_run, tmp_path):
+def test_report_keeps_budgets_variants_and_robust_copies_apart(copy_run, tmp_path, monkeypatch):
     first, longer = copy_run("first"), copy_run("longer")
     result = GeneralizationResult.load(longer / "generalization.json")
     result.settings["timesteps"] = 5000
     result.save(longer / "generalization.json")
     run("eval", first, "--episodes", 2, "--mc-samples", 2, "--no-video")
     run("robustify", first, *SHORT)
+    monkeypatch.setattr(runs, "EvalOptions", lambda **kwargs: EvalOptions(episodes=2, video=False))
     run("report", tmp_path)  # It evaluates the robust copy itself.
     methods = {row["method"] for row in csv.DictReader((tmp_path / "report.csv").read_text().splitlines())}
     assert methods == {"ppo_mine (128 steps)", "ppo_mine (5,000 steps)", "ppo_mine + MC(2)", "ppo_mine+robustify"}

@@ -99,6 +99,12 @@ def test_headless_with_no_variable_set_and_dm_control_imported_first(require):
     assert float(run_python("-c", script, env=environment)) > 5
 
 
+def test_an_optimizer_can_be_made_after_rendering(require):
+    require("VisGen/Maze-v0")
+    script = "import stable_baselines3 as sb3; print(sb3.A2C('CnnPolicy', 'sb3_visgen:VisGen/Maze-v0').learn(5).num_timesteps)"
+    assert int(run_python("-c", script)) == 5
+
+
 @pytest.mark.parametrize("env_id", [*FAMILIES, "VisGen/Carla-Highway-v0"])
 def test_an_unknown_split_lists_the_valid_ones(env_id):
     for make in (gym.make, make_vec_env):

@@ -29,7 +29,7 @@ from sb3_visgen.evaluation._matching import Normalization, match_training
 from sb3_visgen.evaluation._playing import EnvSource, opened, play, undisturbed
 from sb3_visgen.extractors._augmenter import ObservationAugmenter
 
-DEFAULT_AUGMENTATION: AugmentationSpec = ({"convolution": {"p": 0.5}}, {"overlay": {"p": 0.5}})
+DEFAULT_AUGMENTATION: AugmentationSpec = ("recolor", {"overlay": {"p": 0.5}})
 _RECURRENT_WINDOW = 16
 # The teacher collects this share of the states, before any update.
 _TEACHER_SHARE = 0.3

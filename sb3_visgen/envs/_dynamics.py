@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from sb3_visgen._checks import check_choice
-from sb3_visgen.envs._mujoco.camera import select_opengl
+from sb3_visgen.envs._mujoco.camera import prepare_opengl
 from sb3_visgen.envs._requirements import HOPPER
 
 SPLITS = ("train", "test")
@@ -58,7 +58,7 @@ class HopperDynamicsEnv(gym.Env):
         check_choice("split", split, SPLITS)
         HOPPER.require()
         if render_mode is not None:
-            select_opengl()
+            prepare_opengl()
         from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
 
         self.split = split

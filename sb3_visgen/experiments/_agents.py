@@ -12,9 +12,12 @@ import gymnasium as gym
 import yaml
 from rl_zoo3.utils import get_wrapper_class
 from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen._files import replacing, write_text
@@ -31,7 +34,6 @@ _TELLTALES: list[tuple[type[BaseAlgorithm], set[str]]] = [
     (NetRandPPO, {"fm_coef", "clip_range"}),
     (NetRandSAC, {"fm_coef"}),
     (TRPO, {"cg_max_steps"}),
-    (RecurrentPPO, {"_last_lstm_states"}),
     (TQC, {"top_quantiles_to_drop_per_net"}),
     (CrossQ, {"target_entropy", "policy_delay"}),
     (SAC, {"target_entropy"}),
@@ -42,6 +44,10 @@ _TELLTALES: list[tuple[type[BaseAlgorithm], set[str]]] = [
     (A2C, {"vf_coef"}),
     (ARS, {"n_delta"}),
 ]
+_PPO_POLICIES: dict[type, type[BaseAlgorithm]] = {
+    RecurrentActorCriticPolicy: RecurrentPPO,
+    MaskableActorCriticPolicy: MaskablePPO,
+}
 
 
 class _ZooLoader(yaml.SafeLoader):
@@ -127,8 +133,9 @@ class Agent:
         algo = next((algo for algo, names in _TELLTALES if names <= data.keys()), None)
         if algo is None:
             raise ValueError(f"{self.model_path} is of no algorithm of SB3, sb3-contrib or sb3_visgen.")
-        if algo is PPO and "maskable" in data["policy_class"].get("__module__", ""):
-            algo = MaskablePPO
+        if algo is PPO:  # Its relatives differ in their policies only.
+            policy = json_to_data(json.dumps({"class": data["policy_class"]}))["class"]
+            algo = next((other for base, other in _PPO_POLICIES.items() if issubclass(policy, base)), PPO)
         return load_without_replay(algo, self.model_path, device)
 
     def robust_copy(self, model_path: Path | None = None) -> "Agent":

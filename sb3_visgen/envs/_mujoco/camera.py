@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from sb3_visgen.envs._requirements import GL_REMEDY, Requirements, has_display, 
 _MAX_IMAGE_SIZE = 2048
 
 
-def select_opengl() -> None:
+def prepare_opengl() -> None:
     """Without a display, choose EGL or OSMesa. MuJoCo's libraries would choose GLFW, and fail at the first frame."""
+    # PyTorch imports Triton with its first optimizer, which crashes the process if Mesa has loaded its own LLVM before.
+    if find_spec("triton") is not None:
+        importlib.import_module("triton")
     if sys.platform != "linux" or "MUJOCO_GL" in os.environ or has_display():
         return
     if backends := [name.lower() for name in ("EGL", "OSMesa") if has_library(name)]:
@@ -27,7 +31,7 @@ def select_opengl() -> None:
 def load_dm_control(requirements: Requirements) -> None:
     requirements.require()
     try:
-        select_opengl()
+        prepare_opengl()
         importlib.import_module("dm_control.mujoco")
     except (ImportError, AttributeError, RuntimeError) as error:
         raise ImportError(f"dm_control cannot load OpenGL ({error}). {GL_REMEDY}") from error
