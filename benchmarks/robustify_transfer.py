@@ -70,7 +70,7 @@ def main() -> None:
     )
     print(before := evaluate(plain), flush=True)
     start = time.perf_counter()
-    robust = robustify(plain, make_vec_env(env_id, n_envs=1 if cartpole else 10, env_kwargs=env_kwargs), seed=args.seed)
+    robust = robustify(plain, make_vec_env(env_id, n_envs=1 if cartpole else 10, env_kwargs=env_kwargs), 6000, seed=args.seed)
     print(f"robustify took {time.perf_counter() - start:.0f} s")
     print(after := evaluate(robust))
     before.save(args.folder / f"{args.task}_{args.seed}_before.json")

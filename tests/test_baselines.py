@@ -9,7 +9,9 @@ import torch.nn.functional as F
 from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_visgen import ConsistencyCallback, EpisodeAugmentationCallback, VisGenExtractor
@@ -62,6 +64,13 @@ def test_appendix_c_draws_per_episode_and_cutout_per_step(name, looks):
     assert len(np.unique(episodes.reshape(100, -1), axis=0)) in looks
     assert (episodes == episodes[:, :1]).all() == (name != "cutout")
     assert model.env is env and (model._last_obs == StillEnv.image).all()
+
+
+def test_appendix_c_works_beside_eval_callback_under_vec_normalize():
+    train, other = (VecNormalize(noise_envs(), norm_obs=False) for _ in range(2))
+    callbacks = [EvalCallback(other, eval_freq=4, n_eval_episodes=1, verbose=0), EpisodeAugmentationCallback("cutout")]
+    PPO("CnnPolicy", train, n_steps=4, batch_size=8).learn(16, callbacks)
+    assert other.ret_rms.mean == train.ret_rms.mean != 0
 
 
 @pytest.mark.parametrize("shared", [True, False])

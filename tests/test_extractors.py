@@ -107,6 +107,24 @@ def test_targets_computed_in_training_mode_are_not_perturbed():
     assert extractor.training and same_weights(extractor, twin)
 
 
+@pytest.mark.parametrize(
+    ("options", "moves"),
+    [({"cross_norm": False, "batch_norm": False}, False), ({"cross_norm": False}, True), ({"batch_norm": False}, True)],
+)
+def test_which_parts_move_ppo_s_ratio(options, moves):
+    kwargs = extractor_kwargs(CNSNExtractor, cnsn=options)
+    model = PPO("CnnPolicy", noise_envs(), 0.0, n_steps=8, batch_size=8, clip_range=1e-3, policy_kwargs=kwargs, seed=0)
+    model.policy.action_net.weight.data *= 300
+    assert (model.learn(16).logger.name_to_value["train/clip_fraction"] > 0) == moves
+
+
+def test_state_dict_keys_are_a_stored_format():
+    gate = ["weight", *(f"norm.{name}" for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"))]
+    stage = ["conv.weight", "conv.bias", *(f"cnsn.self_norm.gates.0.{name}" for name in gate)]
+    expected = [f"stages.{index}.{name}" for index in range(3) for name in stage] + ["head.0.weight", "head.0.bias"]
+    assert list(CNSNExtractor(IMAGE, randomization=True).state_dict()) == [f"encoders.0.{name}" for name in expected]
+
+
 def test_methods_leave_the_global_generators_alone():
     extractor, x = CNSNExtractor(IMAGE, cnsn={"p": 1}), th.rand(4, *IMAGE.shape)
     before = th.get_rng_state(), np.random.get_state()[1].copy()

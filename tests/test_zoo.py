@@ -165,7 +165,7 @@ def test_the_method_survives_the_stock_tuner(tmp_path):
 
 def test_our_algorithms_tune_evaluate_and_replay_with_the_config_s_env_kwargs(tmp_path, capsys):
     config = tmp_path / "drqv2_mine.yml"
-    entry = dict(policy="CnnPolicy", n_timesteps=24, learning_starts=20, batch_size=2, buffer_size=30, gamma="9e-1")
+    entry = dict(policy="CnnPolicy", n_timesteps=24, learning_starts=20, batch_size=2, buffer_size=30, learning_rate="2e-3")
     config.write_text(yaml.dump({"default": entry | {"env_kwargs": {"continuous": True}, "policy_kwargs": {"net_arch": [8]}}}))
     common = ["--env", "VisGen/Collect-v0", "-f", str(tmp_path), "--env-kwargs", "image_size:24"]
     main(["train", "-conf", str(config), *common, "--eval-freq", "24", "--eval-episodes", "1"])
@@ -179,6 +179,21 @@ def test_our_algorithms_tune_evaluate_and_replay_with_the_config_s_env_kwargs(tm
 def test_a_policy_name_holds_literals_only(name):
     with pytest.raises(ValueError, match="name=literal"):
         get_class_by_name(f"sb3_visgen.policies.{name}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must map env ids"),
+        ("default:\npolicy: CnnPolicy", "indented"),
+        ("default:\n\tpolicy: CnnPolicy", "line 2"),
+        ("default:\n  policy: sb3_visgen.policies.VisGenPolicy(dropout=0.5)", "5e-1"),
+    ],
+)
+def test_slips_in_a_config_are_named(text, message, tmp_path):
+    (tmp_path / "ppo_mine.yml").write_text(text)
+    with pytest.raises(SystemExit, match=message):
+        main(["train", "-conf", str(tmp_path / "ppo_mine.yml")])
 
 
 def test_an_unknown_config_lists_the_shipped_ones():

@@ -76,18 +76,23 @@ class EpisodeAugmentationCallback(BaseCallback):
             raise ValueError(
                 f"{type(model).__name__} would keep these observations. Set the extractor's `augmentation` instead."
             )
-        self._on_training_end()  # An interrupted run leaves its wrapper.
         rng, layout = seeded_rng(7, model.num_timesteps), model.policy.features_extractor_kwargs
         augmenter = ObservationAugmenter(model.observation_space, self.augmentation, rng, layout=layout)
-        model.env = env = _AugmentedEnv(self.training_env, augmenter, model.device)
-        model._last_obs = env.show(model._last_obs, np.ones(env.num_envs, dtype=bool))
+        env = self.training_env  # An exception in an update can leave an earlier run's wrapper.
+        self._env = _AugmentedEnv(env.venv if isinstance(env, _AugmentedEnv) else env, augmenter, model.device)
+        model._last_obs = self._env.show(model._last_obs, np.ones(model.n_envs, dtype=bool))
+        self._on_rollout_end()
+
+    # `learn` hands `model.env` to each rollout. While that runs, the model has its own env back, as `EvalCallback`
+    # needs the same wrappers on both envs to synchronise their statistics.
+    def _on_rollout_start(self) -> None:
+        self.model.env = self._env.venv
+
+    def _on_rollout_end(self) -> None:
+        self.model.env = self._env
 
     def _on_step(self) -> bool:
         return True
 
     def _on_training_end(self) -> None:
-        env = self.model.env
-        if isinstance(env, _AugmentedEnv):
-            self.model.env = env.venv
-            if self.model._last_obs is not None and self.model.num_timesteps > self.model._num_timesteps_at_start:
-                self.model._last_obs = env.clean_obs
+        self.model.env, self.model._last_obs = self._env.venv, self._env.clean_obs

@@ -120,7 +120,7 @@ def _compare(result: GeneralizationResult, show: bool) -> None:
 def robustify(
     model: Model,
     env: EnvSource | str,
-    gradient_steps: int = 6000,
+    gradient_steps: int = 10_000,
     *,
     augmentation: AugmentationSpec = DEFAULT_AUGMENTATION,
     batch_size: int = 64,

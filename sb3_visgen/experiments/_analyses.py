@@ -22,12 +22,17 @@ def _mean(values: list[float]) -> float | None:
     return float(np.mean(values)) if values else None
 
 
+def _row(batch: Any, index: int) -> Any:
+    return {key: value[index] for key, value in batch.items()} if isinstance(batch, dict) else batch[index]
+
+
 def _draw_maps(figure: SubFigure, model: Any, looks: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
-    figure.suptitle("Grad-CAM of the same state")
+    figure.suptitle("Grad-CAM of the state where the seen map is sharpest")
+    step = int(next(iter(maps.values())).max((1, 2)).argmax())  # Where the seen map is sharpest
     for axes, (name, observations) in zip(figure.subplots(1, len(looks), squeeze=False)[0], looks.items(), strict=True):
-        frame: Any = newest_frame(observations, model.observation_space, camera=-1)
+        frame: Any = newest_frame(_row(observations, step), model.observation_space, camera=-1)
         axes.imshow(frame)
-        heat = maps[name][0] / maps[name][0].max()
+        heat = maps[name][step] / maps[name][step].max()
         layer = np.dstack([np.ones_like(heat), np.ones_like(heat), np.zeros_like(heat), 0.6 * heat])
         axes.imshow(layer, interpolation="bilinear", extent=axes.images[0].get_extent())
         axes.set_title(name, fontsize=9, parse_math=False)

@@ -1,6 +1,9 @@
-"""Find the zoo configs that ship with the package."""
+"""Find and read zoo configs, the user's or those that ship with the package."""
 
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from sb3_visgen.experiments._zoo import ALGOS
 
@@ -21,6 +24,26 @@ def find_config(name: str) -> Path:
     if path.stem in shipped and path.parent.as_posix() in (".", "zoo_configs"):
         return shipped[path.stem]
     raise FileNotFoundError(f"No config {name!r}. Give a file, or one of: {', '.join(shipped)}.")
+
+
+def read_entry(config: Path, env_id: str) -> dict[str, Any] | None:
+    """The entry that the zoo will use for an env, or None if the config is Python, or leaves that to the zoo (Atari)."""
+    if config.suffix == ".py":
+        return None
+    if config.suffix not in (".yml", ".yaml"):
+        raise ValueError(f"The zoo reads configs that end in .yml, .yaml or .py, not {config}.")
+    try:
+        entries = yaml.safe_load(config.read_text(encoding="utf-8"))
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise ValueError(f"Cannot read {config} as UTF-8 YAML: {error}") from error
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise ValueError(f"{config} must map env ids, or `default`, to indented hyperparameters.")
+    entry = entries.get(env_id, entries.get("default"))
+    if entry is not None and "." in str(entry.get("policy")).partition("(")[2]:
+        raise ValueError(
+            f"The zoo splits a policy's name at its last dot, so write 0.5 as 5e-1 in {config}: {entry['policy']}"
+        )
+    return entry
 
 
 def algo_of(config: Path) -> str:

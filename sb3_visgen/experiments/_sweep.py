@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from sb3_visgen._files import write_text
 from sb3_visgen.experiments._agents import Agent
-from sb3_visgen.experiments._configs import algo_of, find_config
+from sb3_visgen.experiments._configs import algo_of, find_config, read_entry
 from sb3_visgen.experiments._evaluation import RESULTS
 
 JOB_FILE = "job.json"
@@ -80,9 +79,8 @@ class Job:
 
     def register(self) -> None:
         """Record the settings, or refuse a folder whose model was trained with others."""
-        entries = yaml.safe_load(self.config.read_bytes())
         settings = {"method": self.config.stem, "env": self.env, "seed": self.seed, "train_args": list(self.train_args)}
-        settings["config"] = entries.get(self.env, entries.get("default"))
+        settings["config"] = read_entry(self.config, self.env)
         path, text = self.folder / JOB_FILE, json.dumps({"format": 1, **settings}, indent=1, default=str)
         if self.trained_run is not None and path.is_file() and json.loads(path.read_bytes()) != json.loads(text):
             raise ValueError(f"{self.folder} holds a run with other settings (see its {JOB_FILE}). Choose another folder.")

@@ -1,6 +1,7 @@
 """rl-zoo's own scripts, with this package's algorithms known."""
 
 import importlib
+import re
 import sys
 from typing import Any
 from unittest.mock import patch
@@ -34,6 +35,10 @@ class _Manager(ExperimentManager):
         # The zoo would drop the config's `env_kwargs` if the command has any, and would evaluate without them.
         from_command, self.env_kwargs = self.env_kwargs, {}
         hyperparams, saved = super().read_hyperparameters()
+        for key, value in hyperparams.items():
+            if isinstance(value, str) and re.fullmatch(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?", value):  # YAML reads 2e-3 as text.
+                number = float(value)
+                hyperparams[key] = int(number) if number.is_integer() else number
         self.env_kwargs = {**hyperparams.pop("env_kwargs", {}), **from_command}
         self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
         self.args.env_kwargs = self.env_kwargs or None  # What `enjoy` reads

@@ -17,7 +17,13 @@ _N_BINS = 30
 def legend(axes: Axes, handles: list, labels: list[str]) -> None:
     # Matplotlib would read a name with dollar signs as a formula, and drop one that starts with an underscore.
     for text in axes.legend(
-        handles, [f" {label}" for label in labels], fontsize=8, loc="lower left", framealpha=0.9
+        handles,
+        [f" {label}" for label in labels],
+        fontsize=9,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=min(len(labels), 4),
+        frameon=False,
     ).get_texts():
         text.set_parse_math(False)
 
