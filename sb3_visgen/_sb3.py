@@ -1,5 +1,6 @@
 """Questions about Stable-Baselines3's objects that several parts of the package ask."""
 
+import inspect
 import json
 import zipfile
 from typing import Any, TypeVar
@@ -16,6 +17,14 @@ Model = TypeVar("Model", bound=BaseAlgorithm)
 
 def is_trpo(model: object) -> bool:
     return isinstance(model, TRPO)
+
+
+def trpo_update_number() -> int | None:
+    """The number of the TRPO update that is calling, if one is. SB3 tells an extractor nothing about its algorithm."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not TRPO.train.__code__:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals["self"]._n_updates
 
 
 def is_recurrent(policy: object) -> bool:

@@ -11,22 +11,21 @@ from sb3_visgen import CNSNExtractor, NetworkRandomizationCallback, RandomNetwor
 from tests.helpers import IMAGE, SideEnv, extractor_kwargs, run_python
 
 ON_POLICY = dict(n_steps=8, batch_size=32, n_epochs=2, learning_rate=1e-3)
-OFF_POLICY = dict(buffer_size=1000, learning_starts=100, batch_size=16, train_freq=1, learning_rate=3e-4)
+OFF_POLICY = dict(buffer_size=1000, learning_starts=100, batch_size=16, train_freq=1, learning_rate=1e-3)
 ACTOR_CRITIC = OFF_POLICY | dict(ent_coef=0.05)
-# Algorithm: (arguments, continuous actions, steps)
 SETUPS = {
-    A2C: (dict(n_steps=4), False, 1600),
-    PPO: (ON_POLICY, False, 1000),
-    MaskablePPO: (ON_POLICY, False, 1000),
-    RecurrentPPO: (ON_POLICY, False, 1000),
-    TRPO: (dict(n_steps=16, batch_size=64, n_critic_updates=1, cg_max_steps=3, target_kl=0.05), False, 800),
-    DQN: (OFF_POLICY, False, 500),
-    QRDQN: (OFF_POLICY, False, 500),
-    DDPG: (OFF_POLICY, True, 600),
-    TD3: (OFF_POLICY, True, 800),
-    SAC: (ACTOR_CRITIC, True, 600),
-    TQC: (ACTOR_CRITIC, True, 600),
-    CrossQ: (ACTOR_CRITIC | dict(policy_delay=1), True, 600),
+    A2C: dict(n_steps=4),
+    PPO: ON_POLICY,
+    MaskablePPO: ON_POLICY,
+    RecurrentPPO: ON_POLICY,
+    TRPO: dict(n_steps=16, batch_size=64, n_critic_updates=1, cg_max_steps=3, target_kl=0.05),
+    DQN: OFF_POLICY,
+    QRDQN: OFF_POLICY,
+    DDPG: OFF_POLICY,
+    TD3: OFF_POLICY,
+    SAC: ACTOR_CRITIC,
+    TQC: ACTOR_CRITIC,
+    CrossQ: ACTOR_CRITIC | dict(policy_delay=1),
 }
 OBS = np.random.default_rng(0).integers(256, size=(16, *IMAGE.shape), dtype=np.uint8)
 
@@ -42,29 +41,35 @@ for path in map(pathlib.Path, sys.argv[2:]):
 """
 
 
-def train(algo, extractor, steps=None):
-    kwargs, continuous, budget = SETUPS[algo]
+def make_model(algo, extractor):
+    continuous = algo in (DDPG, TD3, SAC, TQC, CrossQ)
     env = make_vec_env(SideEnv, 4, seed=0, env_kwargs={"continuous": continuous})
     policy_kwargs = extractor_kwargs(extractor, features_dim=32) | ({"net_arch": [64]} if continuous else {})
     policy = {RecurrentPPO: "CnnLstmPolicy", CrossQ: "MlpPolicy"}.get(algo, "CnnPolicy")
     if algo is RecurrentPPO:
         policy_kwargs["lstm_hidden_size"] = 32
+    return algo(policy, env, policy_kwargs=policy_kwargs, seed=0, **SETUPS[algo])
+
+
+def learn(model, steps):
     callback = None
-    if extractor is RandomNetworkExtractor:
-        callback = NetworkRandomizationCallback(**{"fm_coef": 0.0} if algo is TRPO else {}, redraw_interval=16)
-    return algo(policy, env, policy_kwargs=policy_kwargs, seed=0, **kwargs).learn(steps or budget, callback)
+    if model.policy_kwargs["features_extractor_class"] is RandomNetworkExtractor:
+        callback = NetworkRandomizationCallback(**{"fm_coef": 0.0} if isinstance(model, TRPO) else {}, redraw_interval=16)
+    return model.learn(steps, callback, reset_num_timesteps=False)
 
 
 @pytest.mark.parametrize("extractor", [CNSNExtractor, RandomNetworkExtractor])
 @pytest.mark.parametrize("algo", SETUPS)
 def test_learns(algo, extractor):
-    model = train(algo, extractor)
-    assert evaluate_policy(model, model.env, 40)[0] > 0.6
+    """Over 60 episodes a blind policy scores 0 ± 0.13."""
+    model = make_model(algo, extractor)
+    env = make_vec_env(SideEnv, 20, seed=1, env_kwargs={"continuous": model.action_space.shape == (1,)})
+    assert any(evaluate_policy(learn(model, 256), env, 60)[0] > 0.7 for _ in range(20))
 
 
 @pytest.mark.parametrize("extractor", [CNSNExtractor, RandomNetworkExtractor])
 def test_reloads_in_a_fresh_process(extractor, tmp_path):
-    models = {tmp_path / f"{algo.__name__}.zip": train(algo, extractor, steps=112) for algo in SETUPS}
+    models = {tmp_path / f"{algo.__name__}.zip": learn(make_model(algo, extractor), 112) for algo in SETUPS}
     for path, model in models.items():
         model.save(path)
     np.save(tmp_path / "obs.npy", OBS)

@@ -15,6 +15,7 @@ from sb3_visgen._backbones import BACKBONES
 from sb3_visgen._checks import as_count, as_number, check_choice
 from sb3_visgen._images import ONLY_KEY, image_shapes, space_entries
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._sb3 import trpo_update_number
 from sb3_visgen.augmentations._spec import AugmentationSpec
 from sb3_visgen.extractors._augmenter import ObservationAugmenter
 from sb3_visgen.extractors._encoder import ImageEncoder
@@ -109,7 +110,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
             spectral_norm=spectral_norm,
             pretrained=pretrained,
         )
-        rng = seeded_rng(0)
+        self._rng = rng = seeded_rng(0)
         layout: dict[str, Any] = {"channels_first": channels_first, "frame_channels": frame_channels, "image_keys": image_keys}
         self.augmenter = ObservationAugmenter(observation_space, augmentation, rng, scaled=True, layout=layout, may_crop=True)
         entries = space_entries(self.augmenter.output_space)
@@ -154,10 +155,14 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         return {**super().__getstate__(), "_randomizer": None}
 
     def _encode(self, observations: Observations) -> th.Tensor:
-        if self._perturbs_training and self.training and not th.is_grad_enabled():
-            # SAC, TQC and CrossQ compute targets in training mode. Those get no noise and update no statistics.
-            with eval_mode(self):
-                return self._encode(observations)
+        if self._perturbs_training and self.training:
+            if (update := trpo_update_number()) is not None:
+                # TRPO's curvature and line search compare passes with each other, so all must get the same noise.
+                self._rng.bit_generator.state = seeded_rng(8, update).bit_generator.state
+            elif not th.is_grad_enabled():
+                # SAC, TQC and CrossQ compute targets in training mode. Those get no noise and update no statistics.
+                with eval_mode(self):
+                    return self._encode(observations)
         valid = self._valid_rows(observations) if self._has_cnsn and self.training else None
         observations = self.augmenter(observations)
         entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
