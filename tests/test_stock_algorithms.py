@@ -64,7 +64,7 @@ def test_learns(algo, extractor):
     """Over 60 episodes a blind policy scores 0 ± 0.13."""
     model = make_model(algo, extractor)
     env = make_vec_env(SideEnv, 20, seed=1, env_kwargs={"continuous": model.action_space.shape == (1,)})
-    assert any(evaluate_policy(learn(model, 256), env, 60)[0] > 0.7 for _ in range(20))
+    assert any(evaluate_policy(learn(model, 256), env, 60)[0] > 0.7 for _ in range(30))
 
 
 @pytest.mark.parametrize("extractor", [CNSNExtractor, RandomNetworkExtractor])

@@ -1,5 +1,6 @@
 """rl-zoo's own scripts, with this package's algorithms known."""
 
+import copy
 import importlib
 import re
 import sys
@@ -27,7 +28,7 @@ def _sample_pixel_params(trial: optuna.Trial, n_actions: int, n_envs: int, addit
 
 ALGOS.update(drq=DrQ, drqv2=DrQv2)
 HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
-HYPERPARAMS_CONVERTER.update(drq=dict, drqv2=dict)
+HYPERPARAMS_CONVERTER.update(drq=copy.copy, drqv2=copy.copy)
 
 
 class _Manager(ExperimentManager):
