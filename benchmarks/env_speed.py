@@ -14,6 +14,7 @@ CASES = [
     ("VisGen/CoinRun-Large-v0", 32, {}),
     (WALKER, 1, {}),
     (WALKER, 1, {"fast_render": True}),
+    (WALKER, 1, {"fast_render": True, "action_repeat": 1}),
     (WALKER, 1, {"fast_render": True, "split": "video_hard"}),
     ("VisGen/Maze-v0", 1, {}),
     ("VisGen/Lift-v0", 1, {}),

@@ -1,4 +1,4 @@
-"""Per-sample, per-channel statistics of a feature map, with a backward pass that allocates no map."""
+"""Per-sample, per-channel statistics of a feature map, and the affine map that restyles it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,6 +26,11 @@ def _center(x: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     return centered, mean, th.linalg.vector_norm(centered, dim=(2, 3), keepdim=True).square() / max(_area(x) - 1, 1)
 
 
+# Fresh memory costs more than arithmetic here. So each direction allocates one map, which the two functions below
+# pass between them and overwrite. That is safe because only `restyle` joins them. A backward pass that is itself
+# being recorded, for a second derivative, overwrites nothing.
+
+
 class _Center(th.autograd.Function):
     """Return ``x - mean``, the moments of ``x``, and the moments of ``x - mean`` inside a box."""
 
@@ -35,23 +40,40 @@ class _Center(th.autograd.Function):
         if box is not None:
             outputs += _center(outputs[0][..., box[0], box[1]])[1:]
         ctx.box = box
-        ctx.save_for_backward(outputs[0], *outputs[3:4])
+        ctx.save_for_backward(x, outputs[1], *outputs[3:4])
         return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor, *grad_moments: th.Tensor) -> tuple[th.Tensor, None]:
-        centered, *box_mean = ctx.saved_tensors
-        # `restyle` is the only consumer of the centred map, so its gradient is ours to overwrite,
-        # unless a graph is being recorded for a second derivative.
+        x, mean, *box_mean = ctx.saved_tensors
         if th.is_grad_enabled():
             grad = grad.clone()
-        grad.addcmul_(centered, grad_moments[1] * (2 / max(_area(centered) - 1, 1)))
+        # `x` may stand in for `x - mean`, as the last line removes any constant.
+        grad.addcmul_(x, grad_moments[1] * (2 / max(_area(x) - 1, 1)))
         if ctx.box is not None:
             window = (..., *ctx.box)
-            area = _area(centered[window])
+            area = _area(x[window])
             slope = grad_moments[3] * (2 / max(area - 1, 1))
-            grad[window].addcmul_(centered[window], slope).add_(grad_moments[2] / area - slope * box_mean[0])
-        return grad.add_(grad_moments[0] / _area(centered) - grad.mean((2, 3), keepdim=True)), None
+            grad[window].addcmul_(x[window], slope).add_(grad_moments[2] / area - slope * (mean + box_mean[0]))
+        return grad.add_(grad_moments[0] / _area(x) - grad.mean((2, 3), keepdim=True)), None
+
+
+class _Affine(th.autograd.Function):
+    """Turn ``centered``, which is ``x - mean``, into ``scale * centered + shift``."""
+
+    @staticmethod
+    def forward(ctx: Any, centered: th.Tensor, scale: th.Tensor, shift: th.Tensor, x: th.Tensor, mean: th.Tensor) -> th.Tensor:
+        ctx.save_for_backward(scale, x, mean)
+        ctx.mark_dirty(centered)
+        return centered.mul_(scale).add_(shift)
+
+    @staticmethod
+    def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor | None, ...]:
+        scale, x, mean = ctx.saved_tensors
+        recorded = th.is_grad_enabled()
+        product = (x - mean) * grad if recorded else (x - mean).mul_(grad)
+        grad_scale, grad_shift = product.sum((2, 3), keepdim=True), grad.sum((2, 3), keepdim=True)
+        return (grad * scale if recorded else th.mul(grad, scale, out=product)), grad_scale, grad_shift, None, None
 
 
 def restyle(x: th.Tensor, box: Box | None, rule: Callable[[Moments, Moments], tuple[th.Tensor, th.Tensor]]) -> th.Tensor:
@@ -64,7 +86,8 @@ def restyle(x: th.Tensor, box: Box | None, rule: Callable[[Moments, Moments], tu
     """
     if x.dim() != 4:
         raise ValueError(f"Expected feature maps of shape (batch, channels, height, width), got {tuple(x.shape)}.")
-    centered, mean, var, *cropped = _Center.apply(x.to(th.promote_types(x.dtype, th.float32)), box)
+    precise = x.to(th.promote_types(x.dtype, th.float32))
+    centered, mean, var, *cropped = _Center.apply(precise, box)
     whole = Moments(mean, var)
     scale, new_mean = rule(whole, Moments(mean + cropped[0], cropped[1]) if cropped else whole)
-    return (centered * scale).add_(new_mean).to(x.dtype)
+    return _Affine.apply(centered, scale, new_mean, precise, mean).to(x.dtype)
