@@ -1,6 +1,5 @@
 """rl-zoo's own scripts, with this package's algorithms known."""
 
-import copy
 import importlib
 import re
 import sys
@@ -26,9 +25,13 @@ def _sample_pixel_params(trial: optuna.Trial, n_actions: int, n_envs: int, addit
     }
 
 
+def _unchanged(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    return sampled_params
+
+
 ALGOS.update(drq=DrQ, drqv2=DrQv2)
 HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
-HYPERPARAMS_CONVERTER.update(drq=copy.copy, drqv2=copy.copy)
+HYPERPARAMS_CONVERTER.update(drq=_unchanged, drqv2=_unchanged)
 
 
 class _Manager(ExperimentManager):
