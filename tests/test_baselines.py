@@ -67,7 +67,7 @@ def test_appendix_c_draws_per_episode_and_cutout_per_step(name, looks):
 
 
 def test_appendix_c_works_beside_eval_callback_under_vec_normalize():
-    train, other = (VecNormalize(noise_envs(), norm_obs=False) for _ in range(2))
+    train, other = (VecNormalize(noise_envs(), training, norm_obs=False) for training in (True, False))
     callbacks = [EvalCallback(other, eval_freq=4, n_eval_episodes=1, verbose=0), EpisodeAugmentationCallback("cutout")]
     PPO("CnnPolicy", train, n_steps=4, batch_size=8).learn(16, callbacks)
     assert other.ret_rms.mean == train.ret_rms.mean != 0
