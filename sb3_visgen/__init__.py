@@ -3,7 +3,7 @@
 from sb3_visgen import augmentations, envs, evaluation, layers
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.buffers import FrameStackReplayBuffer
-from sb3_visgen.callbacks import ConsistencyCallback, EpisodeAugmentationCallback
+from sb3_visgen.callbacks import AccelerationCallback, ConsistencyCallback, EpisodeAugmentationCallback
 from sb3_visgen.distillation import robustify
 from sb3_visgen.evaluation import GeneralizationEvalCallback, evaluate_generalization
 from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
@@ -12,6 +12,7 @@ from sb3_visgen.randomization import MonteCarloPredictor, NetworkRandomizationCa
 __version__ = "0.1.0"
 
 __all__ = [
+    "AccelerationCallback",
     "CNSNExtractor",
     "ConsistencyCallback",
     "DrQ",

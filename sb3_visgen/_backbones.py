@@ -76,6 +76,7 @@ class Backbone:
     :param cross_norm_p: The CNSN paper's probability that each CrossNorm is active
     :param n_active: The CNSN paper's number of active CrossNorm layers, if not all
     :param pooled: Average each map instead of flattening it
+    :param channels_last: Keep the maps in that memory format, where it is measurably faster
     """
 
     stages: Callable[[int, ConvBlock], list[nn.Sequential]] | None
@@ -86,14 +87,15 @@ class Backbone:
     cross_norm_p: float = 1.0
     n_active: int | None = None
     pooled: bool = False
+    channels_last: bool = False
 
 
 BACKBONES = {
     "nature": Backbone(_nature, _relu_head, 512, min_size=36, cross_norm_p=0.5),
-    "impala": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5),
-    "impala_pooled": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5, pooled=True),
-    "drq": Backbone(_drq, layer_norm_head, 100, min_size=43, n_active=5),
-    "drqv2": Backbone(_drqv2, layer_norm_head, 50, min_size=15, offset=0.5),
+    "impala": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5, channels_last=True),
+    "impala_pooled": Backbone(_impala, _relu_head, 256, min_size=1, cross_norm_p=0.5, pooled=True, channels_last=True),
+    "drq": Backbone(_drq, layer_norm_head, 100, min_size=43, n_active=5, channels_last=True),
+    "drqv2": Backbone(_drqv2, layer_norm_head, 50, min_size=15, offset=0.5, channels_last=True),
     "resnet18": Backbone(None, _pieg_head, 1024, min_size=16, offset=0.5),
     "resnet50": Backbone(None, _pieg_head, 1024, min_size=16, offset=0.5),
 }

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral
 from typing import Any
 
+NAN_ADVICE = "Lower the learning rate, or look for NaN and huge values in rewards and observations with SB3's VecCheckNan."
+
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Raise unless ``value`` is one of ``choices``."""

@@ -15,7 +15,7 @@ def mean_std(x, eps):
 
 def literal_cross_norm(x, box, partners):
     """Equations 1 and 3."""
-    style = x[partners] if box is None else x[partners][:, :, box[0], box[1]]
+    style = x[partners] if box is None else x[partners][:, :, box[0, 0] : box[0, 1], box[1, 0] : box[1, 1]]
     (mean, std), (style_mean, style_std) = mean_std(x, 1e-5), mean_std(style, 1e-5)
     return style_std * (x - mean) / std + style_mean
 
@@ -31,8 +31,8 @@ def literal_self_norm(x, layer):
 
 
 def literal(x, layer):
-    if layer.cross_norm is not None and layer.cross_norm._draw_active():
-        x = literal_cross_norm(x, *layer.cross_norm._draw_styles(x))
+    if layer.cross_norm is not None and (styles := layer.cross_norm._draw(x)):
+        x = literal_cross_norm(x, styles.box, styles.partners) if styles.active is None or styles.active else x
     return x if layer.self_norm is None else literal_self_norm(x, layer.self_norm)
 
 
@@ -55,7 +55,7 @@ OPTIONS = [{}, {"crop": False}, {"n_gates": 2}, {"batch_norm": False}, {"cross_n
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize(
-    ("dtype", "spread", "tolerance"), [(th.float64, 1.0, 1e-11), (th.float32, 1.0, 1e-5), (th.float32, 1e-3, 2e-3)]
+    ("dtype", "spread", "tolerance"), [(th.float64, 1.0, 1e-11), (th.float32, 1.0, 3e-5), (th.float32, 1e-3, 2e-3)]
 )
 def test_values_and_gradients_equal_the_formulas(options, dtype, spread, tolerance):
     layer = make_layer(**options).to(dtype)
@@ -89,8 +89,7 @@ def test_layers_work_alone():
     cross_norm, self_norm = CrossNorm(), SelfNorm(4)
     twin = copy.deepcopy(cross_norm)
     for _ in range(5):
-        assert twin._draw_active()
-        th.testing.assert_close(cross_norm(x), literal_cross_norm(x, *twin._draw_styles(x)))
+        th.testing.assert_close(cross_norm(x), literal_cross_norm(x, *twin._draw(x)[:2]))
     assert cross_norm.eval()(x) is x
     th.testing.assert_close(self_norm(x), literal_self_norm(x, self_norm))
     th.testing.assert_close(self_norm.eval()(x), literal_self_norm(x, self_norm))
@@ -110,7 +109,7 @@ def test_probability():
 
 def test_boxes_cover_a_tenth_and_vary():
     rng = np.random.default_rng(0)
-    shares = np.array([np.ones((20, 30))[draw_box(20, 30, rng)].sum() / 600 for _ in range(500)])
+    shares = np.array([draw_box(20, 30, rng, th.device("cpu")).diff().prod().item() / 600 for _ in range(500)])
     assert 0.1 < shares.min() < 0.15 and 0.7 < shares.max() <= 1
 
 

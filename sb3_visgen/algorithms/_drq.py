@@ -11,8 +11,9 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_visgen._checks import as_count, as_number
+from sb3_visgen.algorithms._cuda_graph import Losses
 from sb3_visgen.algorithms._drq_policies import DrQPolicy
-from sb3_visgen.algorithms._pixel_algorithm import Losses, PixelAlgorithm, take_step
+from sb3_visgen.algorithms._pixel_algorithm import PixelAlgorithm, take_step
 from sb3_visgen.augmentations._spec import AugmentationSpec
 
 
@@ -57,6 +58,7 @@ class DrQ(PixelAlgorithm):
         soda: bool | Mapping[str, Any] = False,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
+        cuda_graph: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -88,6 +90,7 @@ class DrQ(PixelAlgorithm):
             soda=soda,
             replay_buffer_class=replay_buffer_class,
             replay_buffer_kwargs=replay_buffer_kwargs,
+            cuda_graph=cuda_graph,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             policy_kwargs=policy_kwargs,
@@ -100,7 +103,9 @@ class DrQ(PixelAlgorithm):
     def _setup_model(self) -> None:
         super()._setup_model()
         self.log_ent_coef = th.tensor(math.log(self.initial_ent_coef), device=self.device, requires_grad=True)
-        self.ent_coef_optimizer = th.optim.Adam([self.log_ent_coef], self.ent_coef_learning_rate, betas=(0.5, 0.999))
+        self.ent_coef_optimizer = th.optim.Adam(
+            [self.log_ent_coef], self.ent_coef_learning_rate, betas=(0.5, 0.999), fused=True
+        )
 
     def _next_values(self, next_observations: Any) -> th.Tensor:
         actions, log_prob = self.policy.actor.action_log_prob(self.policy.encode(next_observations))

@@ -71,7 +71,10 @@ class GaussianActor(Actor):
 
     def _distribution(self, features: th.Tensor) -> SquashedDiagGaussianDistribution:
         mean, log_std = self.head(self.trunk(features)).chunk(2, dim=1)
-        return SquashedDiagGaussianDistribution(mean.shape[1]).proba_distribution(mean, 6 * log_std.tanh() - 4)
+        distribution = SquashedDiagGaussianDistribution(mean.shape[1])
+        # Validation would wait for the GPU.
+        distribution.distribution = th.distributions.Normal(mean, (6 * log_std.tanh() - 4).exp(), validate_args=False)
+        return distribution
 
 
 class NoisyActor(Actor):
@@ -160,7 +163,8 @@ class PixelPolicy(BasePolicy):
         self.target_extractor: BaseFeaturesExtractor | None = None
 
         trained = [*self.features_extractor.parameters(), *self.critic.parameters()]
-        settings = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        fused = optimizer_class in (th.optim.Adam, th.optim.AdamW) and not self.optimizer_kwargs.get("foreach")
+        settings = {"lr": lr_schedule(1), **({"fused": True} if fused else {}), **self.optimizer_kwargs}
         self.actor_optimizer = optimizer_class(self.actor.parameters(), **settings)
         self.critic_optimizer = optimizer_class(trained, **settings)
 

@@ -9,8 +9,9 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_visgen._checks import as_count, as_number
+from sb3_visgen.algorithms._cuda_graph import Losses
 from sb3_visgen.algorithms._drq_policies import DrQv2Policy
-from sb3_visgen.algorithms._pixel_algorithm import Losses, PixelAlgorithm, take_step
+from sb3_visgen.algorithms._pixel_algorithm import PixelAlgorithm, take_step
 from sb3_visgen.augmentations._spec import AugmentationSpec
 
 
@@ -42,6 +43,7 @@ class DrQv2(PixelAlgorithm):
     :param soda: True, or a dict of options, adds SODA's auxiliary task
     :param replay_buffer_class: By default ``FrameStackReplayBuffer``
     :param replay_buffer_kwargs: Its arguments
+    :param cuda_graph: Run each update as one CUDA graph. This is not saved, so pass it to ``load`` again.
     :param stats_window_size: Number of episodes that the logged means cover
     :param tensorboard_log: Folder for TensorBoard
     :param policy_kwargs: Arguments of the policy, such as ``features_extractor_class=CNSNExtractor``
@@ -77,6 +79,7 @@ class DrQv2(PixelAlgorithm):
         soda: bool | Mapping[str, Any] = False,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
+        cuda_graph: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -107,6 +110,7 @@ class DrQv2(PixelAlgorithm):
             soda=soda,
             replay_buffer_class=replay_buffer_class,
             replay_buffer_kwargs=replay_buffer_kwargs,
+            cuda_graph=cuda_graph,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             policy_kwargs=policy_kwargs,

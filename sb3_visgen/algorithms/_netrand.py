@@ -6,9 +6,9 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from stable_baselines3 import PPO, SAC
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
 
+from sb3_visgen.algorithms._loading import LoadsWhole
 from sb3_visgen.extractors import RandomNetworkExtractor
 from sb3_visgen.randomization._randomizer import Randomizer
 from sb3_visgen.randomization._settings import Settings
@@ -16,7 +16,7 @@ from sb3_visgen.randomization._settings import Settings
 SelfNetRand = TypeVar("SelfNetRand", bound="NetRandMixin")
 
 
-class NetRandMixin(BaseAlgorithm):
+class NetRandMixin(LoadsWhole):
     """Runs the mechanism of ``NetworkRandomizationCallback`` around an algorithm's own rollouts and train step."""
 
     _randomizer: Randomizer | None = None

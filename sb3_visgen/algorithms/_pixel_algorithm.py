@@ -1,8 +1,10 @@
 """The one update loop of the off-policy pixel learners."""
 
+import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch as th
@@ -11,9 +13,12 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from sb3_visgen._checks import as_count, as_number
+from sb3_visgen._checks import NAN_ADVICE, as_count, as_number
+from sb3_visgen._images import space_entries
 from sb3_visgen._resnet import FrozenResNet
+from sb3_visgen.algorithms._cuda_graph import GraphedUpdate, Losses
 from sb3_visgen.algorithms._drq_policies import PixelPolicy
+from sb3_visgen.algorithms._loading import LoadsWhole
 from sb3_visgen.algorithms._soda import Soda, SodaOptions
 from sb3_visgen.algorithms._targets import update_target
 from sb3_visgen.augmentations._spec import AugmentationSpec
@@ -21,8 +26,7 @@ from sb3_visgen.buffers import FrameStackReplayBuffer
 from sb3_visgen.extractors._augmenter import ObservationAugmenter
 from sb3_visgen.extractors._options import parse_options
 from sb3_visgen.layers._rng import seeded_rng
-
-Losses = dict[str, th.Tensor]
+from sb3_visgen.randomization._kernels import random_layers
 
 
 def take_step(optimizer: th.optim.Optimizer, loss: th.Tensor) -> th.Tensor:
@@ -33,7 +37,11 @@ def take_step(optimizer: th.optim.Optimizer, loss: th.Tensor) -> th.Tensor:
     return loss.detach()
 
 
-class PixelAlgorithm(OffPolicyAlgorithm):
+def _shapes(owner: Any) -> list[tuple[int, ...] | None]:
+    return [space.shape for space in space_entries(owner.observation_space).values()]
+
+
+class PixelAlgorithm(LoadsWhole, OffPolicyAlgorithm):
     """
     Augment, encode once, update the critic and the encoder, then the actor on the detached features.
 
@@ -44,6 +52,7 @@ class PixelAlgorithm(OffPolicyAlgorithm):
     policy_delay = 1
     initial_updates = 0
     encoder_tau = 1.0
+    _graphed: GraphedUpdate | None = None
 
     def __init__(
         self,
@@ -52,6 +61,7 @@ class PixelAlgorithm(OffPolicyAlgorithm):
         strong_augmentation: AugmentationSpec,
         augment_actor: bool,
         soda: bool | Mapping[str, Any],
+        cuda_graph: bool,
         _init_setup_model: bool,
         **kwargs: Any,
     ) -> None:
@@ -60,6 +70,7 @@ class PixelAlgorithm(OffPolicyAlgorithm):
         self.strong_augmentation = strong_augmentation
         self.augment_actor = augment_actor
         self.soda = soda
+        self.cuda_graph = cuda_graph
         if _init_setup_model:
             self._setup_model()
             # Not in `_setup_model`, which `load` calls too: a saved agent brings its own weights.
@@ -87,6 +98,18 @@ class PixelAlgorithm(OffPolicyAlgorithm):
             # In the policy, so that its copy of the encoder shares any random kernel and is saved.
             self.policy.soda = Soda(self.policy, options, layout)
         self.policy.to(self.device)
+        if self.cuda_graph and self.device.type != "cuda":
+            raise ValueError(f"`cuda_graph` needs a CUDA device, but this model is on {self.device}.")
+
+    def _make_graphed(self) -> GraphedUpdate:
+        if random_layers(self.policy):
+            raise ValueError("A CUDA graph would keep one kernel of Network Randomization forever. Set `cuda_graph=False`.")
+        optimizers = [attrgetter(name)(self) for name in self._get_torch_save_params()[0] if name.endswith("optimizer")]
+        return GraphedUpdate(self._update, optimizers, self.device)
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        self._graphed = None  # It would step the optimizer states that have just been replaced.
 
     def _setup_replay_buffer(self) -> None:
         """An agent that is loaded without an env gets no buffer until it learns."""
@@ -100,7 +123,14 @@ class PixelAlgorithm(OffPolicyAlgorithm):
         self.replay_buffer = buffer_class(self.buffer_size, self.observation_space, self.action_space, **kwargs)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        if self._vec_normalize_env is not None and _shapes(self._vec_normalize_env) != _shapes(self):
+            # SB3 fills the replay buffer from VecNormalize, past any wrapper around it.
+            raise ValueError(
+                "Off-policy, VecNormalize must come after VecTransposeImage and VecFrameStack. In a zoo config, set "
+                "`vec_env_wrapper: stable_baselines3.common.vec_env.VecTransposeImage`, and stack frames there too."
+            )
         self._setup_replay_buffer()
+        self._graphed = self._make_graphed() if self.cuda_graph else None
         for module in (*self.policy.modules(), self._strong_augmenter):
             if isinstance(module, ObservationAugmenter):
                 module.prepare()
@@ -125,7 +155,12 @@ class PixelAlgorithm(OffPolicyAlgorithm):
         soda: Soda | None = getattr(self.policy, "soda", None)
         history = defaultdict(list)
         for _ in range(max(gradient_steps, self.initial_updates if self._n_updates == 0 else 0)):
-            losses = self._update(self.replay_buffer.sample(batch_size, self._vec_normalize_env))
+            batch = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
+            if self.cuda_graph:
+                self._graphed = self._graphed or self._make_graphed()
+                losses = self._graphed(batch, branch=self._n_updates % self.policy_delay == 0)
+            else:
+                losses = self._update(batch)
             if soda is not None and self._n_updates % soda.interval == 0:
                 batch = self.replay_buffer.sample(soda.batch_size, self._vec_normalize_env)
                 losses["soda_loss"] = soda.update(self.policy, batch.observations)
@@ -133,8 +168,11 @@ class PixelAlgorithm(OffPolicyAlgorithm):
             for name, value in losses.items():
                 history[name].append(value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, values in history.items():
-            self.logger.record(f"train/{name}", th.stack(values).mean().item())
+        means = th.stack([th.stack(values).mean() for values in history.values()]).tolist() if history else []
+        for name, mean in zip(history, means, strict=True):
+            self.logger.record(f"train/{name}", mean)
+            if not math.isfinite(mean):
+                raise FloatingPointError(f"The {name} is {mean} at step {self.num_timesteps:,}. {NAN_ADVICE}")
 
     def _update(self, batch: Any) -> Losses:
         policy = self.policy
@@ -172,7 +210,7 @@ class PixelAlgorithm(OffPolicyAlgorithm):
     def _update_actor(self, actor_features: th.Tensor, critic_features: th.Tensor) -> Losses: ...
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_strong_augmenter"]
+        return [*super()._excluded_save_params(), "_strong_augmenter", "cuda_graph", "_graphed"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts = ["policy", "policy.actor_optimizer", "policy.critic_optimizer"]

@@ -8,7 +8,7 @@ import torch as th
 from torch import nn
 
 from sb3_visgen._checks import as_number, check_choice
-from sb3_visgen.layers._rng import default_rng
+from sb3_visgen.layers._rng import default_rng, uniform
 
 
 class Augmentation(nn.Module, ABC):
@@ -34,7 +34,7 @@ class Augmentation(nn.Module, ABC):
 
     def sample(self, n: int) -> th.Tensor:
         """Draw for ``n`` samples. Pass the result to ``forward`` to repeat the same change."""
-        return th.from_numpy(self.rng.random((n, 1 + self._n_draws), dtype=np.float32))
+        return uniform(self.rng, (n, 1 + self._n_draws), th.device("cpu"))
 
     def forward(self, images: th.Tensor, draws: th.Tensor | None = None) -> th.Tensor:
         if images.dim() != 4 or (not self._geometric and images.shape[1] % self.frame_channels):
@@ -47,7 +47,7 @@ class Augmentation(nn.Module, ABC):
         if draws is None:
             if not self.training:
                 return self._evaluate(images)
-            draws = self.sample(len(images))
+            draws = uniform(self.rng, (len(images), 1 + self._n_draws), images.device)
         draws = draws.to(images.device, non_blocking=True)
         changed = self._change(images, draws[:, 1:])
         return changed if self.p == 1 else th.where(draws[:, :1, None, None] < self.p, changed, self._evaluate(images))

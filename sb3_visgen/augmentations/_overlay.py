@@ -31,7 +31,7 @@ def _dead_leaves(rng: np.random.Generator) -> Image.Image:
 
 
 @lru_cache(maxsize=2)
-def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
+def _read_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
     """Bytes of shape (images, rows, 3, columns), so that whole rows can be picked at once."""
     rng = np.random.default_rng(0)
     if folder is None:
@@ -41,6 +41,14 @@ def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Te
         chosen = rng.permutation(len(files))[:max_images]
         images = (ImageOps.fit(read_photo(files[index], _SIDE), (_SIDE, _SIDE)) for index in chosen)
     return th.from_numpy(np.stack([np.asarray(image).transpose(0, 2, 1) for image in images])).to(device)
+
+
+def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
+    return _read_bank(folder, max_images, device)
+
+
+# What `th.compiler.assume_constant_result` does, without importing the compiler along with this package.
+vars(_image_bank)["_dynamo_marked_constant"] = True
 
 
 class Overlay(Augmentation):

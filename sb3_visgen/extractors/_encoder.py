@@ -1,6 +1,7 @@
 """One camera's network: a backbone with the layers of the chosen methods in place."""
 
 from collections import OrderedDict
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -14,6 +15,20 @@ from sb3_visgen._resnet import FrozenResNet
 from sb3_visgen.extractors._layout import ImageLayout
 from sb3_visgen.extractors._options import EncoderOptions, RandomizationOptions
 from sb3_visgen.layers import CNSN, RandomConv
+from sb3_visgen.layers._rng import uniform
+
+
+class _FlattenChannelsLast(th.autograd.Function):
+    """``flatten(1)``, whose own gradient would have the other memory format and slow the layers before it."""
+
+    @staticmethod
+    def forward(ctx: Any, x: th.Tensor) -> th.Tensor:
+        ctx.shape = x.shape
+        return x.clone(memory_format=th.contiguous_format).flatten(1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: th.Tensor) -> th.Tensor:
+        return grad.reshape(ctx.shape).contiguous(memory_format=th.channels_last)
 
 
 class ImageEncoder(nn.Module):
@@ -54,18 +69,22 @@ class ImageEncoder(nn.Module):
             self.random_layer = self._random_conv(options.randomization, shapes[self._position][0])
 
     def forward(self, images: th.Tensor, valid: th.Tensor | None = None) -> th.Tensor:
-        selected = list(range(len(self._norms)))
+        selected: Any = [True] * len(self._norms)
         if self.training and self._n_active is not None:
-            selected = self._rng.permutation(selected)[: self._n_active].tolist()
+            selected = uniform(self._rng, (len(self._norms),), images.device).argsort() < self._n_active
         for index, norm in enumerate(self._norms):
-            norm._selected, norm._valid = index in selected, valid
+            norm._selected, norm._valid = selected[index], valid
 
         x = self._randomize(self.layout(images), 0)
+        if self._backbone.channels_last:
+            x = x.contiguous(memory_format=th.channels_last)
         if self._backbone.offset:
             x = x - self._backbone.offset
         for position, stage in enumerate(self.stages, start=1):
             x = self._randomize(stage(x), position)
-        return self.head(x.mean((2, 3)) if self._backbone.pooled else x.flatten(1))
+        if self._backbone.pooled:
+            return self.head(x.mean((2, 3)))
+        return self.head(_FlattenChannelsLast.apply(x) if self._backbone.channels_last else x.flatten(1))
 
     def _build_stages(self, options: EncoderOptions) -> list[tuple[int, ...]]:
         """Create ``self.stages``, and return the shapes of the input and of each stage's output."""

@@ -50,6 +50,17 @@ def _warn_not_randomized(grad: th.Tensor) -> None:
     )
 
 
+def _keep_loading_strict(extractor: nn.Module, incompatible: Any) -> None:
+    """
+    Make missing weights an error in SB3's ``load``.
+
+    If the error names ``pi_features_extractor``, SB3 takes the file for one from before that name, loads what there
+    is, and says that the model should work. No file with this extractor is that old, so the name is left out.
+    """
+    for keys in incompatible:
+        keys[:] = [key.replace("pi_features_extractor", "(actor's) features_extractor") for key in keys]
+
+
 class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
     """
     A convolutional features extractor with optional CNSN and Network Randomization. By default it is ``NatureCNN``.
@@ -141,28 +152,34 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         self._has_random_layer = options.randomization is not None
         # While Network Randomization runs, this takes over the forward pass. It returns None once its run is over.
         self._randomizer: Callable[[VisGenExtractor, Observations], th.Tensor | None] | None = None
+        # While an AccelerationCallback runs, this stands in for `_compute`.
+        self._accelerated: Callable[[VisGenExtractor, Observations], th.Tensor] | None = None
+        self.register_load_state_dict_post_hook(_keep_loading_strict)
 
     def forward(self, observations: Observations) -> th.Tensor:
         features = None if self._randomizer is None else self._randomizer(self, observations)
         if features is None:
             features = self._encode(observations)
-            if self._has_random_layer and self.training and features.requires_grad:
+            if self._has_random_layer and self.training and features.requires_grad and not th.compiler.is_compiling():
                 features.register_hook(_warn_not_randomized)
         return features
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy or a pickle does not belong to the run that drives this extractor.
-        return {**super().__getstate__(), "_randomizer": None}
+        return {**super().__getstate__(), "_randomizer": None, "_accelerated": None}
 
     def _encode(self, observations: Observations) -> th.Tensor:
         if self._perturbs_training and self.training:
-            if (update := trpo_update_number()) is not None:
+            if not th.compiler.is_compiling() and (update := trpo_update_number()) is not None:
                 # TRPO's curvature and line search compare passes with each other, so all must get the same noise.
                 self._rng.bit_generator.state = seeded_rng(8, update).bit_generator.state
             elif not th.is_grad_enabled():
                 # SAC, TQC and CrossQ compute targets in training mode. Those get no noise and update no statistics.
                 with eval_mode(self):
                     return self._encode(observations)
+        return (self._accelerated or VisGenExtractor._compute)(self, observations)
+
+    def _compute(self, observations: Observations) -> th.Tensor:
         valid = self._valid_rows(observations) if self._has_cnsn and self.training else None
         observations = self.augmenter(observations)
         entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}

@@ -5,30 +5,48 @@ Both only change the mean and scale of each channel of each sample. They are wri
 statistics, so that the pair costs one affine map of the features.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import torch as th
 from torch import nn
 
 from sb3_visgen._checks import as_count, as_number, check_choice
-from sb3_visgen.layers._moments import Box, Moments, restyle
-from sb3_visgen.layers._rng import default_rng
+from sb3_visgen.layers._moments import Moments, restyle
+from sb3_visgen.layers._rng import default_rng, is_traced, uniform
 
 _CROSS_NORM_EPS = 1e-5
 _SELF_NORM_EPS = 1e-12
+_N_CANDIDATE_BOXES = 32
 
 
-def draw_box(height: int, width: int, rng: np.random.Generator) -> Box | None:
-    """Draw a crop that covers over a tenth of the map, or None (the whole map) if the map is too small for one."""
-    for _ in range(100):
-        side = np.sqrt(rng.random())
-        spans = []
-        for length in (height, width):
-            centre, half = int(rng.integers(length)), int(length * side) // 2
-            spans.append(slice(max(centre - half, 0), min(centre + half, length)))
-        rows, columns = spans
-        if (rows.stop - rows.start) * (columns.stop - columns.start) > max(0.1 * height * width, 1):
-            return rows, columns
-    return None
+def draw_box(height: int, width: int, rng: np.random.Generator, device: th.device) -> th.Tensor:
+    """Draw ``[[top, bottom], [left, right]]`` of a crop that covers over a tenth of the map, or else of the whole map."""
+    share, *centres = uniform(rng, (3, _N_CANDIDATE_BOXES + 1), device)
+    is_last = th.arange(len(share), device=share.device) == _N_CANDIDATE_BOXES
+    side = th.where(is_last, 4.0, share.sqrt())  # The last candidate is the whole map.
+    spans = []
+    for length, place in zip((height, width), centres, strict=True):
+        centre, half = (length * place).long(), (length * side).long() // 2
+        spans.append(th.stack([centre - half, centre + half], dim=1).clamp(0, length))
+    boxes = th.stack(spans, dim=1)
+    fits = is_last | ((boxes[..., 1] - boxes[..., 0]).prod(1) > max(0.1 * height * width, 1))
+    return boxes.index_select(0, fits.int().argmax(keepdim=True, dim=0))[0]
+
+
+class _Styles(NamedTuple):
+    """One draw of CrossNorm. ``active`` is a tensor only in a traced pass, which cannot skip the layer."""
+
+    box: th.Tensor | None
+    partners: th.Tensor
+    active: th.Tensor | None = None
+
+    def rule(self, whole: Moments, cropped: Moments) -> tuple[th.Tensor, th.Tensor]:
+        scale = ((cropped.var[self.partners] + _CROSS_NORM_EPS) / (whole.var + _CROSS_NORM_EPS)).sqrt()
+        mean = cropped.mean[self.partners]
+        if self.active is None:
+            return scale, mean
+        return th.where(self.active, scale, 1.0), th.where(self.active, mean, whole.mean)
 
 
 class CrossNorm(nn.Module):
@@ -47,29 +65,25 @@ class CrossNorm(nn.Module):
         self.rng = default_rng(rng)
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        if not self._draw_active():
-            return x
-        box, partners = self._draw_styles(x)
-        return restyle(x, box, lambda whole, cropped: self._rule(whole, cropped, partners))
+        styles = self._draw(x)
+        return x if styles is None else restyle(x, styles.box, styles.rule)
 
     def extra_repr(self) -> str:
         return f"p={self.p}, crop={self.crop}"
 
-    def _draw_active(self) -> bool:
-        return self.training and self.rng.random() < self.p
-
-    def _draw_styles(self, x: th.Tensor, valid: th.Tensor | None = None) -> tuple[Box | None, th.Tensor]:
-        box = draw_box(x.shape[-2], x.shape[-1], self.rng) if self.crop else None
-        partners = th.from_numpy(self.rng.permutation(len(x))).to(x.device, non_blocking=True)
+    def _draw(self, x: th.Tensor, selected: th.Tensor | bool = True, valid: th.Tensor | None = None) -> _Styles | None:
+        if not self.training:
+            return None
+        active, traced = (uniform(self.rng, (), x.device) < self.p) & selected, is_traced(x.device)
+        if not traced and not active:
+            return None
+        box = draw_box(x.shape[-2], x.shape[-1], self.rng, x.device) if self.crop else None
+        partners = uniform(self.rng, (len(x),), x.device).argsort().to(x.device, non_blocking=True)
         if valid is not None:
             # Valid rows, in order, take the valid rows in shuffled order. The others pair among themselves.
-            shuffled = partners[valid[partners].argsort(stable=True)]
-            partners = partners.scatter(0, valid.argsort(stable=True), shuffled)
-        return box, partners
-
-    @staticmethod
-    def _rule(whole: Moments, cropped: Moments, partners: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        return ((cropped.var[partners] + _CROSS_NORM_EPS) / (whole.var + _CROSS_NORM_EPS)).sqrt(), cropped.mean[partners]
+            shuffled = partners[valid[partners].int().argsort(stable=True)]
+            partners = partners.scatter(0, valid.int().argsort(stable=True), shuffled)
+        return _Styles(box, partners, active if traced else None)
 
 
 class _Gate(nn.Module):
@@ -161,18 +175,18 @@ class CNSN(nn.Module):
         self.cross_norm = CrossNorm(p, crop, rng) if cross_norm else None
         self.self_norm = SelfNorm(channels, n_gates, batch_norm) if self_norm else None
         # An encoder sets these for one pass: whether CrossNorm may be drawn, and which rows are not padding.
-        self._selected = True
+        self._selected: th.Tensor | bool = True
         self._valid: th.Tensor | None = None
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        if self.cross_norm is not None and self._selected and self.cross_norm._draw_active():
-            box, partners = self.cross_norm._draw_styles(x, self._valid)
-            return restyle(x, box, lambda whole, cropped: self._rule(whole, cropped, partners))
+        styles = None if self.cross_norm is None else self.cross_norm._draw(x, self._selected, self._valid)
+        if styles is not None:
+            return restyle(x, styles.box, lambda whole, cropped: self._rule(whole, cropped, styles))
         self_norm = self.self_norm
         return x if self_norm is None else restyle(x, None, lambda whole, _: self_norm._rule(whole, self._valid))
 
-    def _rule(self, whole: Moments, cropped: Moments, partners: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        scale, mean = CrossNorm._rule(whole, cropped, partners)
+    def _rule(self, whole: Moments, cropped: Moments, styles: _Styles) -> tuple[th.Tensor, th.Tensor]:
+        scale, mean = styles.rule(whole, cropped)
         if self.self_norm is None:
             return scale, mean
         gate, mean = self.self_norm._rule(Moments(mean, scale.square() * whole.var), self._valid)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch as th
 
-Box = tuple[slice, slice]
+from sb3_visgen.layers._rng import is_traced
 
 
 class Moments(NamedTuple):
@@ -13,6 +13,10 @@ class Moments(NamedTuple):
 
     mean: th.Tensor
     var: th.Tensor
+
+
+# Maps the moments of the whole map and of the crop to (scale, new mean).
+Rule = Callable[[Moments, Moments], tuple[th.Tensor, th.Tensor]]
 
 
 def _area(x: th.Tensor) -> int:
@@ -23,11 +27,15 @@ def _center(x: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     # Two passes: E[x²] - E[x]² cancels in float32 on nearly flat maps, and `var_mean` is far slower on the CPU.
     mean = x.mean((2, 3), keepdim=True)
     centered = x - mean
-    return centered, mean, th.linalg.vector_norm(centered, dim=(2, 3), keepdim=True).square() / max(_area(x) - 1, 1)
+    if centered.is_contiguous():
+        squares = th.linalg.vector_norm(centered, dim=(2, 3), keepdim=True).square()
+    else:  # The norm is slow on channels-last maps.
+        squares = centered.square().sum((2, 3), keepdim=True)
+    return centered, mean, squares / max(_area(x) - 1, 1)
 
 
 # Fresh memory costs more than arithmetic here. So each direction allocates one map, which the two functions below
-# pass between them and overwrite. That is safe because only `restyle` joins them. A backward pass that is itself
+# pass between them and overwrite. That is safe because only `_restyle_in_place` joins them. A backward pass that is itself
 # being recorded, for a second derivative, overwrites nothing.
 
 
@@ -35,7 +43,7 @@ class _Center(th.autograd.Function):
     """Return ``x - mean``, the moments of ``x``, and the moments of ``x - mean`` inside a box."""
 
     @staticmethod
-    def forward(ctx: Any, x: th.Tensor, box: Box | None) -> tuple[th.Tensor, ...]:
+    def forward(ctx: Any, x: th.Tensor, box: tuple[slice, slice] | None) -> tuple[th.Tensor, ...]:
         outputs: tuple[th.Tensor, ...] = _center(x)
         if box is not None:
             outputs += _center(outputs[0][..., box[0], box[1]])[1:]
@@ -76,18 +84,42 @@ class _Affine(th.autograd.Function):
         return (grad * scale if recorded else th.mul(grad, scale, out=product)), grad_scale, grad_shift, None, None
 
 
-def restyle(x: th.Tensor, box: Box | None, rule: Callable[[Moments, Moments], tuple[th.Tensor, th.Tensor]]) -> th.Tensor:
+def _restyle_in_place(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
+    window = None if box is None else tuple(slice(*span) for span in box.tolist())
+    centered, mean, var, *cropped = _Center.apply(x, window)
+    whole = Moments(mean, var)
+    scale, new_mean = rule(whole, Moments(mean + cropped[0], cropped[1]) if cropped else whole)
+    return _Affine.apply(centered, scale, new_mean, x, mean)
+
+
+def _weighted_moments(x: th.Tensor, inside: th.Tensor) -> Moments:
+    area = inside.sum()
+    mean = (x * inside).sum((2, 3), keepdim=True) / area
+    # The variance is flat in the mean, so a first derivative loses nothing by the detachment, and saves a pass.
+    return Moments(mean, ((x - mean.detach()).square() * inside).sum((2, 3), keepdim=True) / (area - 1).clamp(min=1))
+
+
+def _restyle_traced(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
+    """The same with the box as a mask, so that no shape depends on it. It has no second derivative."""
+    cropped = whole = _weighted_moments(x, x.new_ones(x.shape[2:]))
+    if box is not None:
+        rows, columns = (th.arange(length, device=x.device) for length in x.shape[2:])
+        inside = ((rows >= box[0, 0]) & (rows < box[0, 1]))[:, None] & (columns >= box[1, 0]) & (columns < box[1, 1])
+        cropped = _weighted_moments(x, inside.to(x.dtype))
+    scale, new_mean = rule(whole, cropped)
+    centre = whole.mean.detach()
+    return scale * (x - centre) + (new_mean - scale * (whole.mean - centre))
+
+
+def restyle(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
     """
     Compute ``scale * (x - mean) + new_mean`` for each sample and channel, in at least float32.
 
     :param x: Feature maps of shape (batch, channels, height, width)
-    :param box: Rows and columns of the crop, or None for the whole map
-    :param rule: Maps the moments of the whole map and of the crop to ``(scale, new_mean)``
+    :param box: The crop as ``[[top, bottom], [left, right]]``, or None for the whole map
+    :param rule: Gives ``(scale, new_mean)``
     """
     if x.dim() != 4:
         raise ValueError(f"Expected feature maps of shape (batch, channels, height, width), got {tuple(x.shape)}.")
     precise = x.to(th.promote_types(x.dtype, th.float32))
-    centered, mean, var, *cropped = _Center.apply(precise, box)
-    whole = Moments(mean, var)
-    scale, new_mean = rule(whole, Moments(mean + cropped[0], cropped[1]) if cropped else whole)
-    return _Affine.apply(centered, scale, new_mean, precise, mean).to(x.dtype)
+    return (_restyle_traced if is_traced(x.device) else _restyle_in_place)(precise, box, rule).to(x.dtype)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from sb3_visgen._checks import as_count, as_number
-from sb3_visgen.layers._rng import default_rng
+from sb3_visgen.layers._rng import default_rng, is_traced, normal, uniform
 
 
 class RandomLayer(nn.Module, ABC):
@@ -29,25 +29,30 @@ class RandomLayer(nn.Module, ABC):
 
     def sample(self, n: int = 1, rng: np.random.Generator | None = None) -> th.Tensor:
         """Draw ``n`` weights. A layer holding them applies weight ``i % n`` to row ``i`` of a batch."""
-        return th.from_numpy(self._draw(n, rng or self.rng)).float()
+        return self._draw(n, rng or self.rng, th.device("cpu")).float()
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         weight = self.weight
         if weight is None:
-            if not self.training or self.clean_prob == 1 or self.rng.random() < self.clean_prob:
+            if not self.training or self.clean_prob == 1:
                 return x
-            weight = self.sample()
+            clean = uniform(self.rng, (), x.device) < self.clean_prob
+            if not is_traced(x.device) and clean:
+                return x
+            weight = th.where(clean, self._identity(clean.device), self._draw(1, self.rng, x.device).float())
         weight = weight.to(x, non_blocking=True)
         if len(weight) not in (1, len(x)):
             weight = weight[th.arange(len(x), device=x.device) % len(weight)]
-        return self._transform(x, weight)
+        # With so few channels, half precision is no faster, and would change what should stay clean.
+        with th.autocast(x.device.type, enabled=False):
+            return self._transform(x, weight)
 
     @abstractmethod
-    def _identity(self) -> th.Tensor:
+    def _identity(self, device: th.device) -> th.Tensor:
         """The weight that changes nothing."""
 
     @abstractmethod
-    def _draw(self, n: int, rng: np.random.Generator) -> np.ndarray: ...
+    def _draw(self, n: int, rng: np.random.Generator, device: th.device) -> th.Tensor: ...
 
     @abstractmethod
     def _transform(self, x: th.Tensor, weight: th.Tensor) -> th.Tensor: ...
@@ -100,14 +105,15 @@ class RandomConv(RandomLayer):
     def extra_repr(self) -> str:
         return f"{self.channels}, kernel_size={self.kernel_size}, mask={self.mask}, residual={self.residual}"
 
-    def _identity(self) -> th.Tensor:
+    def _identity(self, device: th.device) -> th.Tensor:
         size = self.channels + self.kept_channels
-        return F.pad(th.eye(size)[None, :, :, None, None], [self.kernel_size // 2] * 4)
+        return F.pad(th.eye(size, device=device)[None, :, :, None, None], [self.kernel_size // 2] * 4)
 
-    def _draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        weight = self._identity().numpy().repeat(n, axis=0)
+    def _draw(self, n: int, rng: np.random.Generator, device: th.device) -> th.Tensor:
+        noise = self.std * normal(rng, (n, self.channels, self.channels, self.kernel_size, self.kernel_size), device)
+        weight = self._identity(noise.device).repeat(n, 1, 1, 1, 1)
         random = weight[:, : self.channels, : self.channels]
-        random[:] = self.residual * random + rng.normal(0.0, self.std, random.shape)
+        random.copy_(random + noise if self.residual else noise)
         return weight
 
     def _transform(self, x: th.Tensor, weight: th.Tensor) -> th.Tensor:
@@ -147,11 +153,11 @@ class RandomDiagonal(RandomLayer):
     def extra_repr(self) -> str:
         return f"{self.size}, low={self.low}, high={self.high}"
 
-    def _identity(self) -> th.Tensor:
-        return th.ones(1, self.size)
+    def _identity(self, device: th.device) -> th.Tensor:
+        return th.ones(1, self.size, device=device)
 
-    def _draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.uniform(self.low, self.high, (n, self.size))
+    def _draw(self, n: int, rng: np.random.Generator, device: th.device) -> th.Tensor:
+        return self.low + (self.high - self.low) * uniform(rng, (n, self.size), device)
 
     def _transform(self, x: th.Tensor, weight: th.Tensor) -> th.Tensor:
         return x * weight

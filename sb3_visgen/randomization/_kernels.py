@@ -37,7 +37,7 @@ def with_identity(extractor: nn.Module, kernels: Kernels, clean: np.ndarray) -> 
     """A copy of ``kernels`` in which the rows marked ``clean`` change nothing."""
     copies = [kernel.clone() for kernel in kernels]
     for layer, kernel in zip(random_layers(extractor), copies, strict=True):
-        kernel[np.flatnonzero(clean)] = layer._identity().to(kernel)
+        kernel[np.flatnonzero(clean)] = layer._identity(kernel.device)
     return copies
 
 
