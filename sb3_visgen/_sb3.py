@@ -1,6 +1,7 @@
 """Questions about Stable-Baselines3's objects that several parts of the package ask."""
 
 import inspect
+import io
 import json
 import zipfile
 from typing import Any, TypeVar
@@ -39,6 +40,12 @@ def load_without_replay(algo: type[Model], file: Any, device: th.device | str) -
     model = algo.load(file, device=device, buffer_size=1)
     vars(model).update(buffer_size=size, replay_buffer=None)
     return model
+
+
+def model_bytes(model: BaseAlgorithm) -> bytes:
+    """A model's file. Written straight to a full disk, it would raise a RuntimeError of torch's that does not say so."""
+    model.save(file := io.BytesIO())
+    return file.getvalue()
 
 
 def read_model_data(file: Any) -> dict[str, Any]:

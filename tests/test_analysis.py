@@ -13,6 +13,7 @@ from torch import nn
 
 from sb3_visgen import DrQv2, RandomNetworkExtractor, evaluate_generalization
 from sb3_visgen.evaluation import analysis
+from sb3_visgen.experiments._analyses import analyse
 from tests.helpers import IMAGE, NoiseEnv, SideEnv, extractor_kwargs
 
 
@@ -68,6 +69,13 @@ def test_replay_shows_the_same_states_and_drops_other_dynamics():
     assert masks[0].shape == (60, 48, 48) and masks[0].any() and np.array_equal(*masks)
     other = gym.wrappers.TransformReward(gym.make("VisGen/Collect-v0"), lambda reward: reward + 1)
     assert list(analysis.replay(model, {"train": gym.make("VisGen/Collect-v0"), "other": other})) == ["train"]
+
+
+def test_a_state_that_comes_again_does_not_count_against_the_agent(tmp_path):
+    env = SideEnv()  # It has two states.
+    sources = {"train": env, "same": env}
+    numbers, _ = analyse(PPO("CnnPolicy", env, seed=0), sources, sources, tmp_path / "a.png", 1, seed=0, vec_normalize=None)
+    assert numbers["cycle_2way"] == 1
 
 
 def test_hidden_features_are_the_penultimate_layer():

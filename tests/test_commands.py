@@ -19,7 +19,9 @@ from sb3_visgen.cli import main
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
 from sb3_visgen.experiments._agents import Agent
 from sb3_visgen.experiments._evaluation import EvalOptions
+from sb3_visgen.experiments._processes import Processes
 from sb3_visgen.experiments._report import runs
+from sb3_visgen.experiments._sweep import plan
 from tests.helpers import NoiseEnv, same_weights
 
 COLLECT = "VisGen/Collect-v0"
@@ -222,11 +224,19 @@ def test_a_sweep_survives_a_failure_and_then_retries_only_that(tmp_path, capsys)
     write_config(bad)
     run(*command)
     assert "1 are finished already" in capsys.readouterr().out and model.stat().st_mtime_ns == written
+    assert not list(folder.rglob("*mc10*"))
     run("report", folder)
     assert "without results" not in capsys.readouterr().out
     assert {row["seed"] for row in csv.DictReader((folder / "report.csv").read_text().splitlines())} == {"4"}
     with pytest.raises(SystemExit, match="other settings"):
         run(*command, "-n", 256)
+
+
+def test_a_sweep_adds_monte_carlo_inference_to_a_finished_run(trained, tmp_path):
+    (job,) = plan(tmp_path, [f"{trained.parents[1]}/ppo_mine.yml+mc"], [COLLECT], [0], (), eval_args=("--episodes", "1"))
+    shutil.copytree(trained, job.folder / "ppo" / trained.name)
+    assert not job.finished and job.run(Processes()) is None and job.finished
+    assert GeneralizationResult.load(job.trained_run / "generalization_mc10.json").settings["mc_samples"] == 10
 
 
 def test_the_demo_ends_with_a_report_and_a_picture(tmp_path, capsys):

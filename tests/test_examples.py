@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_visgen
+from sb3_visgen.cli import _sweep, main
+from sb3_visgen.experiments._configs import read_entry
 
 ROOT = Path(__file__).parents[1]
-SAMPLES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+SAMPLES = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text in PAGES.items()}
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_colour_bias_on_a_folder(run_example, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page, samples in SAMPLES.items() if samples])
-def test_samples_run(page, monkeypatch, tmp_path):
+def test_samples_run(page, require, monkeypatch, tmp_path):
     """The samples of a page run in turn, with every budget cut to almost nothing."""
 
     def cut(learn):
@@ -70,5 +71,31 @@ def test_samples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for sample in SAMPLES[page]:
+        for env_id in re.findall(r"VisGen/[\w-]+", sample):
+            require(env_id)
         exec(sample, namespace)
     assert len(namespace) > 1
+
+
+@pytest.mark.parametrize(
+    "command", [line for text in PAGES.values() for line in re.findall(r"(?m)^sb3-visgen sweep (?:.*\\\n)*.*", text)]
+)
+def test_documented_sweeps_have_configs_for_their_envs(command, monkeypatch, tmp_path):
+    jobs = []
+    monkeypatch.setattr(_sweep, "run_locally", lambda todo, *args: jobs.extend(todo))
+    monkeypatch.chdir(tmp_path)
+    main(subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"], text=True).splitlines()[1:])
+    assert jobs
+    for job in jobs:
+        assert read_entry(job.config, job.env) and (f"\n{job.env}:" in job.config.read_text()) == job.env.startswith("VisGen/")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", PAGES[page]):
+        name, _, anchor = target.partition("#")
+        path = (ROOT if page == "README.md" else ROOT / "docs") / (name or page)
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target

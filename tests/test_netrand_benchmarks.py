@@ -1,11 +1,10 @@
 """The tasks of the Network Randomization paper."""
 
-from collections import deque
-
 import gymnasium as gym
 import numpy as np
 import pytest
 
+from benchmarks.solvable import lift_expert, maze_expert
 from sb3_visgen.envs import make_vec_env
 
 SMALL, LARGE, MAZE, LIFT = (f"VisGen/{name}-v0" for name in ("CoinRun-Small", "CoinRun-Large", "Maze", "Lift"))
@@ -31,6 +30,29 @@ def test_coinrun_small_changes_only_the_background_and_by_episode(require):
         assert np.array_equal(seen.reset()[0], frames[0])
         assert len({frame.tobytes() for frame in frames}) == 3
         assert all(np.array_equal(frame[40:], frames[0][40:]) for frame in frames)  # The ground
+
+
+def test_repeating_a_few_actions_equals_taking_them_one_by_one(require):
+    require(SMALL)
+    offered, rng, outcomes = [4, 7, 8], np.random.default_rng(0), set()
+    venv = make_vec_env(SMALL, n_envs=4, seed=0, env_kwargs={"level": 202, "actions": offered, "action_repeat": 4})
+    singles = [gym.make(SMALL, level=202) for _ in range(4)]
+    assert venv.action_space.n == 3 and np.array_equal(venv.reset(), [env.reset()[0] for env in singles])
+    for actions in rng.integers(3, size=(400, 4)):
+        for env, action, frame, reward, done, info in zip(singles, actions, *venv.step(actions), strict=True):
+            for _ in range(4):
+                expected, gain, terminated, truncated, _ = env.step(offered[action])
+                if terminated or truncated:
+                    outcomes.add(info["is_success"])
+                    env.reset()
+                    break
+            assert (reward, done) == (gain, terminated or truncated)
+            assert np.array_equal(info.get("terminal_observation", frame), expected)
+    assert outcomes == {True, False}
+    for env in (venv, *singles):
+        env.close()
+    with pytest.raises(ValueError, match="from 0 to 14"):
+        gym.make(SMALL, actions=[15])
 
 
 def test_velocity_boxes_are_where_the_configs_mask_them(require):
@@ -69,21 +91,6 @@ def test_numbers_of_looks(require, env_id, sizes):
     assert not {part for look in looks[1] for part in look} & {part for look in looks[2] for part in look}
 
 
-def maze_expert(maze):
-    """Turn to the next cell of a shortest path, and go."""
-    goal, start = tuple(maze.goal.astype(int)), tuple(maze.position.astype(int))
-    towards, frontier = {goal: goal}, deque([goal])
-    while start not in towards:
-        x, y = cell = frontier.popleft()
-        for neighbour in [(x + 1, y), (x - 1, y), (x, y + 1), (x, y - 1)]:
-            if not maze.walls[neighbour] and neighbour not in towards:
-                towards[neighbour] = cell
-                frontier.append(neighbour)
-    dx, dy = np.array(towards[start]) + 0.5 - maze.position
-    error = (np.arctan2(dy, dx) - maze.heading + np.pi) % (2 * np.pi) - np.pi
-    return 0 if abs(error) < 0.1 else (4 if abs(error) > 0.4 else 6) + int(error < 0)
-
-
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_maze_is_solvable_and_lasts_90_seconds(require, split):
     require(MAZE)
@@ -92,27 +99,12 @@ def test_maze_is_solvable_and_lasts_90_seconds(require, split):
         maze, rewards, saw_goal = env.unwrapped, [], False
         for step in range(1, 1351):
             before = maze.position
-            frame, reward, terminated, truncated, _ = env.step(maze_expert(maze))
+            frame, reward, terminated, truncated, _ = env.step(maze_expert(maze, step))
             assert not terminated and truncated == (step == 1350) and not maze.walls[tuple(maze.position.astype(int))]
             assert (np.linalg.norm(maze.position - before) > 1) == (reward == 10)
             saw_goal |= np.linalg.norm(maze.position - maze.goal) < 0.8 and frame[9, 8, 0] > 2 * int(frame[9, 8, 1])
             rewards.append(reward)
     assert sum(rewards) >= 150 and saw_goal
-
-
-def lift_expert(lift, step):
-    """Move the open hand over the block, lower it, close it, and raise it."""
-    import mujoco
-
-    physics = lift.physics
-    site = physics.model.ptr.site("jaco_arm/jaco_hand/pinchsite").id
-    target = lift.block_position + np.array([0, 0, 0.0 if 50 <= step < 110 else 0.1])
-    position, rotation = np.zeros((2, 3, physics.model.nv))
-    mujoco.mj_jacSite(physics.model.ptr, physics.data.ptr, position, rotation, site)
-    tilt = np.cross(physics.data.site_xmat[site].reshape(3, 3)[:, 2], (0, 0, -1))
-    wanted = np.concatenate([4 * (target - physics.data.site_xpos[site]), 2 * tilt])
-    joints = np.linalg.lstsq(np.vstack([position, rotation])[:, :6], wanted, rcond=1e-2)[0] / lift._action_scale[:6]
-    return np.concatenate([joints / max(np.abs(joints).max(), 1), [-0.5 if step < 90 else 0.5] * 3])
 
 
 @pytest.mark.parametrize("split", ["train", "test"])

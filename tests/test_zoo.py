@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import gymnasium as gym
+import psutil
 import pytest
 import torch as th
 import yaml
@@ -23,6 +24,7 @@ from tests.helpers import run_python
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = {name: yaml.safe_load(path.read_bytes()) for name, path in shipped_configs().items()}
+ENTRY = "default:\n  policy: MlpPolicy\n  n_timesteps: 1\n  "
 METHOD_KEYS = {"policy", "callback", "augmentation", "strong_augmentation", "augment_actor", "soda"}
 
 
@@ -43,8 +45,9 @@ def without_method(entry):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_config_differs_from_its_baseline_in_the_method_only(name):
-    baseline = CONFIGS[f"{algo_of(shipped_configs()[name])}_baseline"]
-    assert "default" in CONFIGS[name] and set(CONFIGS[name]) - {"default"} <= set(BENCHMARKS)
+    folder = "reduced/" * name.startswith("reduced/")
+    baseline = CONFIGS[f"{folder}{algo_of(shipped_configs()[name])}_baseline"]
+    assert (folder or "default" in CONFIGS[name]) and set(CONFIGS[name]) - {"default"} <= set(BENCHMARKS)
     for env_id, entry in CONFIGS[name].items():
         assert without_method(entry) == without_method(baseline[env_id])
         assert (entry == baseline[env_id]) == name.endswith("baseline")
@@ -72,10 +75,21 @@ def cheap_simulators(monkeypatch):
 _ENVS = {}
 
 
+def tiny_settings(name, entry):
+    small = ["n_envs:1", "batch_size:2"]
+    if "drq" not in name:
+        return small + ["n_steps:4", "n_epochs:1"][: 1 + ("n_epochs" in entry)]
+    policy_kwargs = {**entry.get("policy_kwargs", {}), "net_arch": [8], "trunk_dim": 4}
+    small += ["buffer_size:8", "learning_starts:2", f"policy_kwargs:{policy_kwargs}"]
+    if name.startswith("reduced"):
+        small.append("callback:[]")  # It would compile for a minute.
+    return small + ["initial_updates:0"] * ("initial_updates" in entry) + ["soda:{'batch_size':2}"] * ("soda" in entry)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("name", "env_id"), list(distinct_entries()))
 def test_every_entry_trains(name, env_id, require, cheap_simulators, request, tmp_path, monkeypatch):
-    entry, off_policy = CONFIGS[name][env_id], name.startswith("drq")
+    entry = CONFIGS[name][env_id]
     env_kwargs = []
     if env_id == "default":
         env_id = "VisGen/CollectContinuous-v0"
@@ -91,35 +105,14 @@ def test_every_entry_trains(name, env_id, require, cheap_simulators, request, tm
     if "DMC" in env_id:
         env_kwargs = ["fast_render:True"]
 
-    small = ["n_envs:1", "batch_size:2"]
-    if off_policy:
-        policy_kwargs = {**entry.get("policy_kwargs", {}), "net_arch": [8], "trunk_dim": 4}
-        if "pieg" in name:
-            monkeypatch.chdir(tmp_path)
-            th.save(
-                pytest.importorskip("timm").create_model("resnet50", layers=(3, 4, 1, 1)).state_dict(), "resnet50_cnsn.pth"
-            )
-            policy_kwargs["features_extractor_kwargs"] = policy_kwargs["features_extractor_kwargs"] | {"features_dim": 4}
-        small += ["buffer_size:8", "learning_starts:2", f"policy_kwargs:{policy_kwargs}"]
-        small += ["initial_updates:0"] * ("initial_updates" in entry) + ["soda:{'batch_size':2}"] * ("soda" in entry)
-    else:
-        small += ["n_steps:4", "n_epochs:1"][: 1 + ("n_epochs" in entry)]
-    arguments = [
-        "-conf",
-        name,
-        "--env",
-        env_id,
-        "-f",
-        str(tmp_path),
-        "-n",
-        "4",
-        "--eval-freq",
-        "-1",
-        "--verbose",
-        "0",
-        "--seed",
-        "0",
-    ]
+    small = tiny_settings(name, entry)
+    if "pieg" in name:
+        monkeypatch.chdir(tmp_path)
+        th.save(pytest.importorskip("timm").create_model("resnet50", layers=(3, 4, 1, 1)).state_dict(), "resnet50_cnsn.pth")
+        extractor = entry["policy_kwargs"]["features_extractor_kwargs"] | {"features_dim": 4}
+        small.append(f"policy_kwargs:{dict(net_arch=[8], trunk_dim=4, features_extractor_kwargs=extractor)}")
+    arguments = ["-conf", name, "--env", env_id, "-f", str(tmp_path)]
+    arguments += [*["-n", "4", "--eval-freq", "-1", "--verbose", "0", "--seed", "0"]]
     main(["train", *arguments, "-params", *small, *(["--env-kwargs", *env_kwargs] if env_kwargs else [])])
     (model,) = tmp_path.glob("*/*/*.zip")
     assert json.loads(zipfile.ZipFile(model).read("data"))["_n_updates"] > 0
@@ -188,12 +181,57 @@ def test_a_policy_name_holds_literals_only(name):
         ("default:\npolicy: CnnPolicy", "indented"),
         ("default:\n\tpolicy: CnnPolicy", "line 2"),
         ("default:\n  policy: sb3_visgen.policies.VisGenPolicy(dropout=0.5)", "5e-1"),
+        (f"{ENTRY}gamma: 0.9\n  gamma: 0.8", "`gamma` is set again on line 5"),
+        (f"{ENTRY}n_epoch: 1", "Unknown setting `n_epoch` .* Did you mean `n_epochs`"),
+        (f"{ENTRY}gamma: 0,99", "`gamma` .* must be a number, got '0,99'"),
+        (f"{ENTRY}learning_rate: linear 3e-4", "`learning_rate` .* must be a number"),
+        (f"{ENTRY}use_sde: flase", "true or false"),
+        (f"{ENTRY}seed: 1", "Pass --seed"),
+        (f"{ENTRY}policy_kwargs: {{net_arc: [4]}}", "Unknown setting .*net_arc"),
+        (f"{ENTRY}policy_kwargs: dict(net_arch=[4]", "never closed"),
+        (f"{ENTRY}policy_kwargs: {{activation_fn: ReLU}}", "needs the module of ReLU"),
+        (f"{ENTRY}env_kwargs: {{sutton: true}}", "Unknown setting .*sutton"),
+        (f"{ENTRY}callback: sb3_visgen.NetRandCallback", "NetRandCallback"),
+        (f"{ENTRY}callback: [sb3_visgen.NetworkRandomizationCallback: {{fm_cof: 1}}]", "Unknown setting .*fm_cof"),
+        ("default:\n  policy: MlpPolicy", "has no `n_timesteps`"),
     ],
 )
 def test_slips_in_a_config_are_named(text, message, tmp_path):
     (tmp_path / "ppo_mine.yml").write_text(text)
     with pytest.raises(SystemExit, match=message):
-        main(["train", "-conf", str(tmp_path / "ppo_mine.yml")])
+        main(["train", "-conf", str(tmp_path / "ppo_mine.yml"), "-f", str(tmp_path)])
+
+
+def test_a_config_as_people_type_it_means_what_it_says(tmp_path):
+    text = """
+        default:
+          policy: CnnPolicy
+          n_timesteps: 1e1
+          n_steps: 1.0e+1
+          batch_size: "10"
+          learning_rate: 2e-3
+          target_kl: None
+          policy_kwargs:
+            features_extractor_class: sb3_visgen.CNSNExtractor
+            activation_fn: nn.ELU
+            optimizer_kwargs: {weight_decay: 1e-4}
+        VisGen/Colect-v0: {policy: MlpPolicy}
+    """
+    (tmp_path / "ppo_mine.yml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    with pytest.warns(UserWarning, match="one for the unknown VisGen/Colect-v0"):
+        main(["train", "-conf", str(tmp_path / "ppo_mine.yml"), "--env", "VisGen/Collect-v0", "-f", str(tmp_path)])
+    model = Agent.find(tmp_path / "ppo" / "VisGen-Collect-v0_1").load()
+    settings = model.policy.optimizer.param_groups[0]
+    assert (model.num_timesteps, model.target_kl, settings["lr"], settings["weight_decay"]) == (10, None, 2e-3, 1e-4)
+    assert model.policy.activation_fn is th.nn.ELU and any(isinstance(module, CNSN) for module in model.policy.modules())
+
+
+@pytest.mark.parametrize("algo", ["sac", "drqv2"])
+def test_a_replay_buffer_that_cannot_fit_is_refused(algo, tmp_path):
+    size = int(1.2 * psutil.virtual_memory().available / (48 * 48 * 3) / (2 if algo == "sac" else 1))
+    (config := tmp_path / f"{algo}_big.yml").write_text(f"default: {{policy: CnnPolicy, n_timesteps: 1, buffer_size: {size}}}")
+    with pytest.raises(SystemExit, match=r"\d ?Gi?B.* Lower `buffer_size`"):
+        main(["train", "-conf", str(config), "--env", "VisGen/CollectContinuous-v0", "-f", str(tmp_path)])
 
 
 def test_an_unknown_config_lists_the_shipped_ones():

@@ -12,7 +12,7 @@ from sb3_visgen import __version__
 # Each command is the function `run` of the module `_<name>`, and takes the remaining arguments.
 _COMMANDS = {
     "demo": "train plain PPO and both methods on Collect, robustify the plain agent, and compare them",
-    "train": "rl-zoo's train; -conf also takes the name of a shipped config, such as ppo_cnsn",
+    "train": "rl-zoo's train, with checkpoints; -conf also takes the name of a shipped config, such as ppo_cnsn",
     "enjoy": "rl-zoo's enjoy",
     "envs": "list environments, their splits and what they still need; save a contact sheet",
     "eval": "measure how an agent fares when the picture changes",
@@ -36,7 +36,9 @@ def main(argv: list[str] | None = None) -> None:
     module = importlib.import_module(f"sb3_visgen.cli._{args.command}")
     try:
         module.run(args.arguments)
-    except (ValueError, OSError, ImportError, MemoryError, gym.error.Error) as error:
+    except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, gym.error.Error) as error:
         if os.environ.get("SB3_VISGEN_DEBUG"):
             raise
         sys.exit(f"sb3-visgen {args.command}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -11,16 +11,20 @@ from rl_zoo3.utils import StoreDict
 
 from sb3_visgen._checks import as_count
 from sb3_visgen.envs._registry import find
-from sb3_visgen.experiments._sweep import LOG_FILE, Job, plan, run_locally, run_on_slurm
+from sb3_visgen.experiments._slurm import run_on_slurm
+from sb3_visgen.experiments._sweep import LOG_FILE, Job, plan, run_locally
 
 
 def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="sb3-visgen sweep",
-        description="Train and evaluate methods x envs x seeds. Run again, it skips what is finished and retries the rest.",
+        description="Train and evaluate methods x envs x seeds. Run again, it skips what is finished and resumes the rest.",
     )
     parser.add_argument(
-        "--methods", nargs="+", required=True, help="shipped configs or your own files; NAME+robustify adds a robust copy"
+        "--methods",
+        nargs="+",
+        required=True,
+        help="shipped configs or your own files; NAME+robustify adds a robust copy, and NAME+mc Monte Carlo inference",
     )
     parser.add_argument("--envs", nargs="+", required=True, help="environment ids")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="the seeds themselves (default: 0 1 2)")

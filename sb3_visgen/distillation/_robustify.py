@@ -16,7 +16,7 @@ from torch import nn
 from tqdm.auto import trange
 
 from sb3_visgen._checks import as_count, as_number
-from sb3_visgen._sb3 import Model, is_recurrent, load_without_replay
+from sb3_visgen._sb3 import Model, is_recurrent, load_without_replay, model_bytes
 from sb3_visgen._tables import with_interval
 from sb3_visgen.augmentations._spec import AugmentationSpec
 from sb3_visgen.distillation._dagger import Collector, Dataset
@@ -47,8 +47,7 @@ class _Budget(NamedTuple):
 
 
 def _copy(model: Model) -> Model:
-    file = io.BytesIO()
-    model.save(file)
+    file = io.BytesIO(model_bytes(model))
     has_no_replay = getattr(model, "replay_buffer", True) is None
     copy = (partial(load_without_replay, type(model)) if has_no_replay else type(model).load)(file, device=model.device)
     if model.env is not None:

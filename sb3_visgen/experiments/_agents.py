@@ -21,7 +21,7 @@ from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen._files import replacing, write_text
-from sb3_visgen._sb3 import load_without_replay, read_model_data
+from sb3_visgen._sb3 import load_without_replay, model_bytes, read_model_data
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.evaluation._matching import vectorize
 
@@ -156,7 +156,7 @@ class Agent:
                 file.unlink()
             write_text(self.output / _ROBUST_FILE, json.dumps({"format": 1, **settings}, indent=1) + "\n")
         with replacing(self.model_path) as draft:
-            model.save(draft)
+            draft.write_bytes(model_bytes(model))
 
     def make_env(
         self,

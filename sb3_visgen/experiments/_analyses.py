@@ -22,8 +22,31 @@ def _mean(values: list[float]) -> float | None:
     return float(np.mean(values)) if values else None
 
 
-def _row(batch: Any, index: int) -> Any:
+def _row(batch: Any, index: int | list[int]) -> Any:
     return {key: value[index] for key, value in batch.items()} if isinstance(batch, dict) else batch[index]
+
+
+def _looks(model: Any, sources: Mapping[str, EnvSource], seed: int, vec_normalize: Any) -> dict[str, Any]:
+    """With a single unseen split, further goes at it may show further looks, as on CoinRun-Small."""
+    looks = analysis.replay(model, sources, seed=seed, vec_normalize=vec_normalize)
+    if len(looks) == 2 and not isinstance(next(iter(looks.values())), dict):
+        seen, unseen = looks
+        for offset in range(1, _MAX_LOOKS - 1):
+            again = analysis.replay(model, sources, seed=seed + offset, vec_normalize=vec_normalize)
+            if unseen not in again or not np.array_equal(again[seen], looks[seen]):
+                break
+            if not any(np.array_equal(again[unseen], known) for known in looks.values()):
+                looks[f"{unseen}, look {len(looks)}"] = again[unseen]
+    return looks
+
+
+def _distinct_states(looks: dict[str, Any]) -> dict[str, Any]:
+    """Drop steps whose seen observation has come before, as on a fixed level. No features could tell the repeats apart."""
+    seen = next(iter(looks.values()))
+    parts = seen.values() if isinstance(seen, dict) else [seen]
+    keys = [b"".join(part.tobytes() for part in row) for row in zip(*parts, strict=True)]
+    firsts = [index for index, key in enumerate(keys) if keys.index(key) == index]
+    return {name: _row(observations, firsts) for name, observations in looks.items()}
 
 
 def _draw_maps(figure: SubFigure, model: Any, looks: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
@@ -48,13 +71,7 @@ def analyse(
     :param sources: The splits, for playing many episodes
     :param single: The same with one env each
     """
-    # With a single unseen split, a second go at it may show a third look, as on CoinRun-Small.
-    looks = analysis.replay(model, single, seed=common["seed"], vec_normalize=common["vec_normalize"])
-    if len(looks) == 2:
-        again = analysis.replay(model, single, seed=common["seed"] + 1, vec_normalize=common["vec_normalize"])
-        (seen, observations), (unseen, _) = looks.items()
-        if unseen in again and not isinstance(observations, dict) and np.array_equal(again[seen], observations):
-            looks[f"{unseen}, another look"] = again[unseen]
+    looks = _distinct_states(_looks(model, single, common["seed"], common["vec_normalize"]))
     features = {name: analysis.hidden_features(model, observations) for name, observations in looks.items()}
     maps = {name: analysis.grad_cam(model, observations, min_size=4) for name, observations in looks.items()}
     seen_features, *unseen_features = features.values()

@@ -13,6 +13,7 @@ from sb3_visgen._checks import check_choice
 from sb3_visgen._files import write_text
 from sb3_visgen._images import find_image_keys
 from sb3_visgen.envs import VisualShift
+from sb3_visgen.envs._procgen.themed import keeping_servers
 from sb3_visgen.envs._registry import BENCHMARKS, find
 from sb3_visgen.envs._shift import SHIFTS, STRENGTHS, shift_grid
 from sb3_visgen.evaluation import GeneralizationResult, evaluate_generalization
@@ -73,6 +74,7 @@ def _sources(agent: Agent, model: Any, options: EvalOptions, n_envs: int) -> dic
     return sources | {name: source(partial(VisualShift, shift=shift, strength=level)) for name, (shift, level) in grid.items()}
 
 
+@keeping_servers()
 def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationResult, list[Path]]:
     """Return the result and the files written. The JSON comes last, so that its presence means that all are there."""
     env_id, env_kwargs = env_of(agent, options.env, options.env_kwargs)

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-import shutil
-import subprocess
+import signal
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -16,13 +16,15 @@ from filelock import FileLock, Timeout
 
 from sb3_visgen._files import write_text
 from sb3_visgen.experiments._agents import Agent
+from sb3_visgen.experiments._checkpoint import CHECKPOINT_FILE
 from sb3_visgen.experiments._configs import algo_of, find_config, read_entry
 from sb3_visgen.experiments._evaluation import RESULTS
+from sb3_visgen.experiments._processes import Processes
 
 JOB_FILE = "job.json"
 FAILURE_FILE = "failure.txt"
 LOG_FILE = "log.txt"
-_ROBUSTIFY = "+robustify"
+_MC_SAMPLES = 10
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Job:
     env: str
     seed: int
     robustify_args: tuple[str, ...] | None = None
+    monte_carlo: bool = False
     train_args: tuple[str, ...] = ()
     eval_args: tuple[str, ...] = ()
     threads: int = 1
@@ -43,7 +46,7 @@ class Job:
 
     @property
     def trained_run(self) -> Path | None:
-        """The run folder, once the zoo has written its final model. Earlier attempts keep their own folders."""
+        """The run folder, once the zoo has written its final model. Attempts that left no checkpoint keep their own."""
         runs = (file.parents[1] for file in sorted(self.folder.glob("*/*/*/args.yml")))
         return next((run for run in runs if (run / f"{run.name.rpartition('_')[0]}.zip").is_file()), None)
 
@@ -55,21 +58,15 @@ class Job:
         """The commands that are left. Each is decided only when those before it have run."""
         if self.trained_run is None:
             names = ["--algo", algo_of(self.config), "-conf", str(self.config), "--env", self.env, "--seed", str(self.seed)]
-            yield [
-                "train",
-                *names,
-                "-f",
-                str(self.folder),
-                "--eval-freq",
-                "-1",
-                "--num-threads",
-                str(self.threads),
-                *self.train_args,
-            ]
+            options = ["-f", str(self.folder), "--resume", "--eval-freq", "-1", "--num-threads", str(self.threads)]
+            yield ["train", *names, *options, *self.train_args]
         run = self.trained_run
         assert run is not None, "Training ended well, but left no model."
         if not (run / f"{RESULTS}.json").is_file():
             yield ["eval", str(run), *self.eval_args]
+        if self.monte_carlo and not (run / f"{RESULTS}_mc{_MC_SAMPLES}.json").is_file():
+            arguments = [argument for argument in self.eval_args if argument != "--analyses"]
+            yield ["eval", str(run), *arguments, "--mc-samples", str(_MC_SAMPLES)]
         if self.robustify_args is not None:
             robust = Agent.find(run).robust_copy()
             if not robust.model_path.is_file():
@@ -82,28 +79,27 @@ class Job:
         settings = {"method": self.config.stem, "env": self.env, "seed": self.seed, "train_args": list(self.train_args)}
         settings["config"] = read_entry(self.config, self.env)
         path, text = self.folder / JOB_FILE, json.dumps({"format": 1, **settings}, indent=1, default=str)
-        if self.trained_run is not None and path.is_file() and json.loads(path.read_bytes()) != json.loads(text):
+        has_model = self.trained_run is not None or any(self.folder.glob(f"*/*/{CHECKPOINT_FILE}"))
+        if has_model and path.is_file() and json.loads(path.read_bytes()) != json.loads(text):
             raise ValueError(f"{self.folder} holds a run with other settings (see its {JOB_FILE}). Choose another folder.")
         write_text(path, text + "\n")
 
-    def __call__(self) -> str | None:
+    def run(self, processes: Processes) -> str | None:
         """Do what is left to do, and return the reason if that fails."""
         try:
             with FileLock(self.folder / ".lock", timeout=0):
                 (self.folder / FAILURE_FILE).unlink(missing_ok=True)
-                failure = next(filter(None, map(self._run, self._commands())), None)
-                if failure is not None:
-                    write_text(self.folder / FAILURE_FILE, failure + "\n")
-                return failure
+                for arguments in self._commands():
+                    status = processes.run(arguments, self.folder / LOG_FILE, self.threads)
+                    if processes.stopped:
+                        return "the sweep was stopped"
+                    if status != 0:
+                        failure = f"{arguments[0]} ended with status {status}: {self._log_tail().splitlines()[-1]}"
+                        write_text(self.folder / FAILURE_FILE, failure + "\n")
+                        return failure
+                return None
         except Timeout:
             return "another sweep is running it"
-
-    def _run(self, arguments: list[str]) -> str | None:
-        environment = {**os.environ, "OMP_NUM_THREADS": str(self.threads), "PYTHONUNBUFFERED": "1"}
-        with open(self.folder / LOG_FILE, "ab") as log:
-            command = [sys.executable, "-m", "sb3_visgen", *arguments]
-            status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment).returncode
-        return None if status == 0 else f"{arguments[0]} ended with status {status}: {self._log_tail().splitlines()[-1]}"
 
     def _log_tail(self) -> str:
         with open(self.folder / LOG_FILE, "rb") as log:
@@ -131,16 +127,25 @@ def plan(
     robustify_args: tuple[str, ...],
     **settings: Any,
 ) -> list[Job]:
-    """Register one job per config, env and seed. A method that ends in ``+robustify`` also gets a robust copy."""
-    configs: dict[Path, tuple[str, ...] | None] = {}
+    """Register one job per config, env and seed. A method may end in ``+robustify`` and in ``+mc``."""
+    extras: dict[Path, set[str]] = defaultdict(set)
     for method in methods:
-        config = find_config(method.removesuffix(_ROBUSTIFY)).resolve()
-        configs[config] = robustify_args if method.endswith(_ROBUSTIFY) else configs.get(config)
+        name = re.sub(r"(\+robustify|\+mc)+$", "", method)
+        extras[find_config(name).resolve()].update(method.removeprefix(name).split("+"))
+    configs: dict[Path, dict[str, Any]] = {
+        config: {"robustify_args": robustify_args if "robustify" in names else None, "monte_carlo": "mc" in names}
+        for config, names in extras.items()
+    }
     if len({config.stem for config in configs}) < len(configs):
         raise ValueError("Two configs have the same file name, which would give their runs the same folder.")
     jobs = [
         Job(
-            folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}", config, env, seed, extra, **settings
+            folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}",
+            config,
+            env,
+            seed,
+            **extra,
+            **settings,
         )
         for seed in dict.fromkeys(seeds)
         for env in dict.fromkeys(envs)
@@ -156,9 +161,10 @@ def run_locally(
     jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
 ) -> None:
     """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
-    pool = ThreadPoolExecutor(n_workers)
+    pool, processes = ThreadPoolExecutor(n_workers), Processes()
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        pending = {pool.submit(job): job for job in jobs}
+        pending = {pool.submit(job.run, processes): job for job in jobs}
         while pending:
             done, _ = wait(pending, timeout=20, return_when=FIRST_COMPLETED)
             for future in done:
@@ -166,21 +172,7 @@ def run_locally(
             if not done:
                 tick([job for future, job in pending.items() if future.running()])
     finally:
+        # After SIGTERM or Ctrl-C, this waits for the runs to save.
+        processes.stop()
         pool.shutdown(cancel_futures=True)
-
-
-def run_on_slurm(jobs: list[Job], folder: Path, parameters: dict[str, Any], report: Callable[[Job, str | None], None]) -> None:
-    """Submit the jobs as one array, and wait for them. They go on if this process ends."""
-    try:
-        import submitit
-    except ImportError as error:
-        raise ImportError('--slurm needs submitit: pip install ".[slurm]" in the repository.') from error
-    if shutil.which("sbatch") is None:
-        raise FileNotFoundError("--slurm needs Slurm's `sbatch` on the PATH.")
-    executor = submitit.SlurmExecutor(folder / ".slurm")
-    executor.update_parameters(**{"job_name": "sb3-visgen", "time": 24 * 60, "cpus_per_task": jobs[0].threads, **parameters})
-    for job, submitted in zip(jobs, executor.map_array(Job.__call__, jobs), strict=True):
-        try:
-            report(job, submitted.result())
-        except (submitit.core.utils.UncompletedJobError, submitit.core.utils.FailedJobError) as error:
-            report(job, f"Slurm job {submitted.job_id} did not complete: {str(error).splitlines()[0]}")
+        signal.signal(signal.SIGTERM, before)

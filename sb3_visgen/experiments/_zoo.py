@@ -1,14 +1,12 @@
 """rl-zoo's own scripts, with this package's algorithms known."""
 
 import importlib
-import re
 import sys
 from typing import Any
 from unittest.mock import patch
 
 import optuna
 from rl_zoo3 import ALGOS
-from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_visgen.algorithms import DrQ, DrQv2
@@ -34,24 +32,7 @@ HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
 HYPERPARAMS_CONVERTER.update(drq=_unchanged, drqv2=_unchanged)
 
 
-class _Manager(ExperimentManager):
-    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        # The zoo would drop the config's `env_kwargs` if the command has any, and would evaluate without them.
-        from_command, self.env_kwargs = self.env_kwargs, {}
-        hyperparams, saved = super().read_hyperparameters()
-        for key, value in hyperparams.items():
-            if isinstance(value, str) and re.fullmatch(r"[-+]?\d+\.?\d*([eE][-+]?\d+)?", value):  # YAML reads 2e-3 as text.
-                number = float(value)
-                hyperparams[key] = int(number) if number.is_integer() else number
-        self.env_kwargs = {**hyperparams.pop("env_kwargs", {}), **from_command}
-        self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
-        self.args.env_kwargs = self.env_kwargs or None  # What `enjoy` reads
-        return hyperparams, saved
-
-
 def run_script(script: str, argv: list[str]) -> None:
-    """Run the zoo's ``train`` or ``enjoy``."""
-    module = importlib.import_module(f"rl_zoo3.{script}")
-    # The zoo's scripts read sys.argv and offer no hook for the manager.
-    with patch.object(sys, "argv", [f"sb3-visgen {script}", *argv]), patch.object(module, "ExperimentManager", _Manager):
-        getattr(module, script)()
+    """Run the zoo's ``train`` or ``enjoy``, which read ``sys.argv``."""
+    with patch.object(sys, "argv", [f"sb3-visgen {script}", *argv]):
+        getattr(importlib.import_module(f"rl_zoo3.{script}"), script)()

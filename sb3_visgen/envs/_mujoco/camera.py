@@ -12,6 +12,8 @@ from sb3_visgen._checks import as_count
 from sb3_visgen.envs._requirements import GL_REMEDY, Requirements, has_display, has_library
 
 _MAX_IMAGE_SIZE = 2048
+# In smaller images, thin limbs fall between the pixels without multisampling.
+_MIN_UNSMOOTHED_SIZE = 64
 
 
 def prepare_opengl() -> None:
@@ -44,7 +46,7 @@ class Camera:
     :param physics: The simulation. It must not have rendered yet, as the quality is fixed at the first time.
     :param camera_id: Number or name of the model's camera
     :param size: Side of the image
-    :param fast: Small shadow maps and no multisampling
+    :param fast: Small shadow maps and, from 64 pixels up, no multisampling
     """
 
     def __init__(self, physics: Any, camera_id: int | str, size: int, fast: bool) -> None:
@@ -56,7 +58,9 @@ class Camera:
         visual = physics.model.vis
         visual.global_.offwidth = visual.global_.offheight = size
         if fast:
-            visual.quality.shadowsize, visual.quality.offsamples = 256, 0
+            visual.quality.shadowsize = 256
+            if size >= _MIN_UNSMOOTHED_SIZE:
+                visual.quality.offsamples = 0
         try:
             self._contexts = physics.contexts
         except Exception as error:  # Each backend has its own error types.

@@ -55,7 +55,7 @@ class DMCEnv(gym.Env):
     :param frame_stack: Frames per observation
     :param image_size: Side of a frame
     :param camera_id: The model's camera
-    :param fast_render: Small shadow maps and no multisampling
+    :param fast_render: Small shadow maps and, from 64 pixels up, no multisampling
     :param data_dir: Your copy of the benchmark's data. By default colours are generated and backgrounds are photos.
     :param backgrounds: A folder of videos or photos for the video splits, in place of either
     :param from_pixels: False observes the state vector, and renders only when asked

@@ -1,7 +1,12 @@
 """The two CoinRun experiments of the Network Randomization paper (Appendices E and F), on Procgen's CoinRun."""
 
+from collections.abc import Sequence
+from typing import Any
+
+from gymnasium import spaces
+
 from sb3_visgen._checks import as_count, check_choice
-from sb3_visgen.envs._procgen.env import ProcgenEnv
+from sb3_visgen.envs._procgen.env import N_ACTIONS, ProcgenEnv
 from sb3_visgen.envs._procgen.pools import Pool
 from sb3_visgen.envs._procgen.themed import Theme, ThemedPool
 
@@ -42,9 +47,13 @@ class _ThemedCoinRun(ProcgenEnv):
         self.split = split
         self._options.update(start_level=levels.start, num_levels=len(levels))
         self._themes = themes
+        self._actions, self._repeat = tuple(range(N_ACTIONS)), 1
 
     def _make_pool(self) -> Pool:
-        return ThemedPool(self._game, self._mode, self._themes, self._options)
+        return ThemedPool(self._game, self._mode, self._themes, self._options, self._actions, self._repeat)
+
+    def _pool_key(self) -> tuple[Any, ...]:
+        return *super()._pool_key(), self._actions, self._repeat
 
 
 class CoinRunSmallEnv(_ThemedCoinRun):
@@ -55,15 +64,29 @@ class CoinRunSmallEnv(_ThemedCoinRun):
     :param level: The level. Policies that ignore the picture fail the default one.
     :param paint_vel_info: Draw the agent's velocity in two boxes at the top left
     :param render_mode: ``rgb_array`` or None
+    :param actions: Offer only these of Procgen's actions, such as 4 (nothing), 7 (right) and 8 (right and jump)
+    :param action_repeat: Frames per action
     """
 
     def __init__(
-        self, split: str = "train", level: int = 21, paint_vel_info: bool = True, render_mode: str | None = None
+        self,
+        split: str = "train",
+        level: int = 21,
+        paint_vel_info: bool = True,
+        render_mode: str | None = None,
+        actions: Sequence[int] | None = None,
+        action_repeat: int = 1,
     ) -> None:
         check_choice("split", split, SMALL_SPLITS)
         as_count("level", level, minimum=0)
         themes = [_theme([background]) for background in (_SMALL_SEEN if split == "train" else _SMALL_UNSEEN)]
         super().__init__(split, range(level, level + 1), themes, paint_vel_info, render_mode)
+        if actions is not None:
+            if not isinstance(actions, Sequence) or not actions or any(action not in self._actions for action in actions):
+                raise ValueError(f"`actions` must be a list of numbers from 0 to {N_ACTIONS - 1}, got {actions!r}.")
+            self._actions = tuple(actions)
+            self.action_space = spaces.Discrete(len(actions))
+        self._repeat = as_count("action_repeat", action_repeat)
 
 
 class CoinRunLargeEnv(_ThemedCoinRun):

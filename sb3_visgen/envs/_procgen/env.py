@@ -15,6 +15,7 @@ GAMES = (
     *("heist", "jumper", "leaper", "maze", "miner", "ninja", "plunder", "starpilot"),
 )
 SPLITS = ("train", "test")
+N_ACTIONS = 15
 _N_LEVELS = 2**31 - 1
 
 POOL_MISUSE = (
@@ -54,7 +55,7 @@ class ProcgenEnv(gym.Env):
         self.split = split
         self.render_mode = render_mode
         self.observation_space = spaces.Box(0, 255, (64, 64, 3), np.uint8)
-        self.action_space = spaces.Discrete(15)
+        self.action_space = spaces.Discrete(N_ACTIONS)
         self._game = game
         self._mode = distribution_mode
         # Procgen's own `num_levels=0` for "all levels" would include the training levels.

@@ -118,4 +118,29 @@ class OpenAIPool:
         return before, float(reward[0]), not truncated, truncated, completed
 
 
+class RepeatingPool:
+    """
+    Offers some of a pool's actions, and holds each for several frames or until the episode ends.
+
+    :param actions: Procgen's number of each action
+    :param repeat: Frames per step, whose rewards are summed
+    """
+
+    def __init__(self, pool: Pool, actions: tuple[int, ...], repeat: int) -> None:
+        self.start, self.reset, self.close, self._step = pool.start, pool.reset, pool.close, pool.step
+        self._actions = np.array(actions, dtype=np.int32)
+        self._repeat = repeat
+
+    def step(self, actions: np.ndarray, indices: np.ndarray) -> Steps:
+        actions = self._actions[actions]
+        frames, rewards, terminated, truncated, completed = map(np.array, self._step(actions, indices))
+        for _ in range(self._repeat - 1):
+            if (live := ~(terminated | truncated)).any():
+                frames[live], more, terminated[live], truncated[live], completed[live] = self._step(
+                    actions[live], indices[live]
+                )
+                rewards[live] += more
+        return frames, rewards.tolist(), terminated.tolist(), truncated.tolist(), completed.tolist()
+
+
 LocalPool = EnvPool if BACKEND == "envpool" else OpenAIPool

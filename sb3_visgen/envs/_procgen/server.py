@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from pools import BACKEND, LocalPool
+from pools import BACKEND, LocalPool, RepeatingPool
 
 # CoinRun draws its background 315 pixels high, without smoothing.
 _BACKGROUND_HEIGHT = 320
@@ -57,7 +57,8 @@ def serve() -> None:
             key, method, *args = request
             reply = None
             if method == "open":
-                pools[key] = LocalPool(args[0], args[1], folder, args[2])
+                game, mode, options, *controls = args
+                pools[key] = RepeatingPool(LocalPool(game, mode, folder, options), *controls)
             elif method == "close":
                 pools.pop(key).close()
             else:

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,17 @@ class _Server:
 
 
 _SERVERS: weakref.WeakValueDictionary[tuple[int, str], _Server] = weakref.WeakValueDictionary()
+_KEEPERS: list[list[_Server]] = []
+
+
+@contextmanager
+def keeping_servers() -> Iterator[None]:
+    """Let the processes that start in this block last until its end, for envs that are made again and again."""
+    _KEEPERS.append([])
+    try:
+        yield
+    finally:
+        _KEEPERS.pop()
 
 
 class ThemedPool:
@@ -56,8 +68,10 @@ class ThemedPool:
     Each theme plays its own sequence of levels, so several themes suit a single level only.
     """
 
-    def __init__(self, game: str, mode: str, themes: list[Theme], options: dict[str, Any]) -> None:
-        self._arguments = (game, mode, options)
+    def __init__(
+        self, game: str, mode: str, themes: list[Theme], options: dict[str, Any], actions: tuple[int, ...], repeat: int
+    ) -> None:
+        self._arguments = (game, mode, options, actions, repeat)
         self._themes = themes
         self._servers: dict[int, _Server] = {}
         self._started: set[int] = set()
@@ -72,6 +86,8 @@ class ThemedPool:
         if theme not in self._servers:
             key = (os.getpid(), repr(self._themes[theme]))
             self._servers[theme] = _SERVERS[key] = _SERVERS.get(key) or _Server(self._themes[theme])
+            for keeper in _KEEPERS:
+                keeper.append(self._servers[theme])
             self._call(theme, "open", *self._arguments)
         if theme not in self._started:
             self._call(theme, "start", self._seeds)

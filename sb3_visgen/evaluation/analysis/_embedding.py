@@ -78,7 +78,7 @@ def cycle_consistency(seen: np.ndarray, *others: np.ndarray) -> float:
     """
     The share of steps that come back to within one step of themselves through nearest neighbours (Aytar et al. 2018).
 
-    :param seen: Features of one trajectory, of shape (steps, features)
+    :param seen: Features of one trajectory, of shape (steps, features). A state that comes again cannot return to itself.
     :param others: One more trajectory for the two-way measure. With two, a step must return along both three-way paths.
     """
     if len(others) not in (1, 2):

@@ -42,15 +42,19 @@ class Run:
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The step at which each training episode ended, and its return. A line that a kill cut short is left out."""
-        logs = [
-            pd.read_csv(file, skiprows=1, on_bad_lines="skip") for file in self.folder.glob("*monitor.csv") if _has_rows(file)
-        ]
+        logs = [_read_monitor(file) for file in self.folder.glob("*monitor.csv") if _has_rows(file)]
         if not logs:
             return np.zeros(0), np.zeros(0)
-        table = (
-            pd.concat(logs).reindex(columns=["r", "l", "t"]).apply(pd.to_numeric, errors="coerce").dropna().sort_values("t")
-        )
+        table = pd.concat(logs).sort_values("t")
         return table["l"].cumsum().to_numpy(), table["r"].to_numpy()
+
+
+def _read_monitor(file: Path) -> pd.DataFrame:
+    """Its episodes, with times that compare with those of the other parts of a resumed run."""
+    with open(file, encoding="utf-8") as lines:
+        start = json.loads(lines.readline()[1:])["t_start"]
+        table = pd.read_csv(lines, on_bad_lines="skip").reindex(columns=["r", "l", "t"])
+    return table.apply(pd.to_numeric, errors="coerce").dropna() + np.array([0, 0, start])
 
 
 def _has_rows(file: Path) -> bool:
