@@ -5,6 +5,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -68,3 +69,24 @@ def test_a_sweep_on_slurm(cluster, tmp_path, capsys):
     run(*command)
     assert "1 are finished already" in capsys.readouterr().out
     assert len(list(tmp_path.glob("runs/**/generalization.json"))) == 2 and list(tmp_path.glob("runs/.slurm/*.sh"))
+
+
+def test_a_preempted_job_saves_and_goes_on(cluster, tmp_path):
+    config = write_config(tmp_path / "ppo_long.yml", n_timesteps=3200)
+    command = ["sweep", "--methods", config, "--envs", COLLECT, "--seeds", 0, "-f", tmp_path / "runs", "--episodes", 2]
+
+    deadline = time.monotonic() + 180
+
+    def preempt():
+        while not any("n_updates" in log.read_text() for log in tmp_path.rglob("log.txt")):
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        job = subprocess.check_output(["squeue", "--noheader", "--format=%i"], text=True).strip()
+        subprocess.check_call(["scancel", "--signal=USR2", job])
+
+    with ThreadPoolExecutor() as pool:
+        preempted = pool.submit(preempt)
+        run(*command, "--no-analyses", "--slurm", "time:10")
+        preempted.result()
+    log = next(tmp_path.rglob("log.txt")).read_text()
+    assert "SIGTERM: saved step" in log and "Resuming" in log and list(tmp_path.rglob("generalization.json"))

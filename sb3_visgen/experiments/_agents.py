@@ -11,43 +11,16 @@ from typing import Any
 import gymnasium as gym
 import yaml
 from rl_zoo3.utils import get_wrapper_class
-from sb3_contrib import ARS, QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.save_util import json_to_data
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen._files import replacing, write_text
-from sb3_visgen._sb3 import load_without_replay, model_bytes, read_model_data
-from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
+from sb3_visgen._sb3 import load_without_replay, model_bytes
 from sb3_visgen.evaluation._matching import vectorize
+from sb3_visgen.experiments._model_files import algorithm_of
 
 _ROBUST_FILE = "robustify.json"
-
-# A model file does not name its algorithm. The first whose attributes are all in the file is taken. DDPG is TD3.
-_TELLTALES: list[tuple[type[BaseAlgorithm], set[str]]] = [
-    (DrQv2, {"exploration_steps"}),
-    (DrQ, {"initial_ent_coef"}),
-    (NetRandPPO, {"fm_coef", "clip_range"}),
-    (NetRandSAC, {"fm_coef"}),
-    (TRPO, {"cg_max_steps"}),
-    (TQC, {"top_quantiles_to_drop_per_net"}),
-    (CrossQ, {"target_entropy", "policy_delay"}),
-    (SAC, {"target_entropy"}),
-    (TD3, {"policy_delay"}),
-    (QRDQN, {"n_quantiles"}),
-    (DQN, {"exploration_fraction"}),
-    (PPO, {"clip_range"}),
-    (A2C, {"vf_coef"}),
-    (ARS, {"n_delta"}),
-]
-_PPO_POLICIES: dict[type, type[BaseAlgorithm]] = {
-    RecurrentActorCriticPolicy: RecurrentPPO,
-    MaskableActorCriticPolicy: MaskablePPO,
-}
 
 
 class _ZooLoader(yaml.SafeLoader):
@@ -129,14 +102,7 @@ class Agent:
             raise FileNotFoundError(f"The run of {self.model_path} is normalised, but has no vecnormalize.pkl.")
         for package in self.args.get("gym_packages", []):
             importlib.import_module(package)
-        data = read_model_data(self.model_path)
-        algo = next((algo for algo, names in _TELLTALES if names <= data.keys()), None)
-        if algo is None:
-            raise ValueError(f"{self.model_path} is of no algorithm of SB3, sb3-contrib or sb3_visgen.")
-        if algo is PPO:  # Its relatives differ in their policies only.
-            policy = json_to_data(json.dumps({"class": data["policy_class"]}))["class"]
-            algo = next((other for base, other in _PPO_POLICIES.items() if issubclass(policy, base)), PPO)
-        return load_without_replay(algo, self.model_path, device)
+        return load_without_replay(algorithm_of(self.model_path), self.model_path, device)
 
     def robust_copy(self, model_path: Path | None = None) -> "Agent":
         """Where a robust copy goes: in the given file, or else in a run folder or a file beside this one."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN, create_mlp
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from torch import nn
 
 from sb3_visgen._backbones import BACKBONES
@@ -21,25 +21,11 @@ from sb3_visgen.extractors._augmenter import ObservationAugmenter
 from sb3_visgen.extractors._encoder import ImageEncoder
 from sb3_visgen.extractors._layout import ImageLayout
 from sb3_visgen.extractors._options import CNSNOptions, EncoderOptions, RandomizationOptions, parse_options
+from sb3_visgen.extractors._stock import HeadlessLikeNatureCNN, keep_loading_strict
 from sb3_visgen.layers import RandomDiagonal
 from sb3_visgen.layers._rng import seeded_rng
 
 Observations = th.Tensor | dict[str, th.Tensor]
-
-
-class _HeadlessLikeNatureCNN(type):
-    """
-    Makes a class compare equal to ``NatureCNN``.
-
-    SB3's policies choose their default ``net_arch`` by ``features_extractor_class == NatureCNN``, and give any other
-    extractor a 64x64 head. Swapping the extractor would then change two things, and the features would not be the
-    penultimate layer, where the feature matching loss belongs.
-    """
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is NatureCNN
-
-    __hash__ = type.__hash__
 
 
 def _warn_not_randomized(grad: th.Tensor) -> None:
@@ -50,18 +36,7 @@ def _warn_not_randomized(grad: th.Tensor) -> None:
     )
 
 
-def _keep_loading_strict(extractor: nn.Module, incompatible: Any) -> None:
-    """
-    Make missing weights an error in SB3's ``load``.
-
-    If the error names ``pi_features_extractor``, SB3 takes the file for one from before that name, loads what there
-    is, and says that the model should work. No file with this extractor is that old, so the name is left out.
-    """
-    for keys in incompatible:
-        keys[:] = [key.replace("pi_features_extractor", "(actor's) features_extractor") for key in keys]
-
-
-class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
+class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     """
     A convolutional features extractor with optional CNSN and Network Randomization. By default it is ``NatureCNN``.
 
@@ -154,7 +129,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=_HeadlessLikeNatureCNN):
         self._randomizer: Callable[[VisGenExtractor, Observations], th.Tensor | None] | None = None
         # While an AccelerationCallback runs, this stands in for `_compute`.
         self._accelerated: Callable[[VisGenExtractor, Observations], th.Tensor] | None = None
-        self.register_load_state_dict_post_hook(_keep_loading_strict)
+        self.register_load_state_dict_post_hook(keep_loading_strict)
 
     def forward(self, observations: Observations) -> th.Tensor:
         features = None if self._randomizer is None else self._randomizer(self, observations)

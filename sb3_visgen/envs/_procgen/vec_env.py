@@ -1,5 +1,6 @@
 """Step many Procgen games with one native call."""
 
+from copy import deepcopy
 from functools import partial
 from typing import cast
 
@@ -33,9 +34,18 @@ class _PooledVecEnv(DummyVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         actions = np.asarray(self.actions, dtype=np.int32).reshape(self.num_envs)
-        for game, *step in zip(self._games, actions.tolist(), *self._pool.step(actions), strict=True):
-            game._shared_step = tuple(step)
-        return super().step_wait()
+        infos = []
+        # DummyVecEnv's own loop, without its deep copy of the infos.
+        for index, step in enumerate(zip(actions.tolist(), *self._pool.step(actions), strict=True)):
+            self._games[index]._shared_step = step
+            observation, self.buf_rews[index], terminated, truncated, info = self.envs[index].step(step[0])
+            self.buf_dones[index] = terminated or truncated
+            infos.append({**info, "TimeLimit.truncated": truncated and not terminated})
+            if terminated or truncated:
+                infos[-1]["terminal_observation"] = deepcopy(observation)
+                observation, self.reset_infos[index] = self.envs[index].reset()
+            self._save_obs(index, observation)
+        return self._obs_from_buf(), self.buf_rews.copy(), self.buf_dones.copy(), infos
 
 
 def native_pool(venv: VecEnv) -> VecEnv:
