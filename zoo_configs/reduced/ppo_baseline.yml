@@ -14,3 +14,12 @@ VisGen/CoinRun-Small-v0:
   vec_env_wrapper: sb3_visgen.envs.native_pool
   callback:
     - sb3_visgen.AccelerationCallback: {bfloat16: true}
+
+VisGen/CartPole-Dynamics-v0:
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False)
+  n_timesteps: 100_000
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 10
+  learning_rate: 0.0003

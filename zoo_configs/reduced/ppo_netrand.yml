@@ -1,7 +1,7 @@
 # PPO with Network Randomization, reduced to minutes on one core. See docs/results.md.
 
 VisGen/CoinRun-Small-v0:
-  policy: sb3_visgen.policies.VisGenPolicy(randomization={'mask':(0,0,13,26)})
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'mask':(0,0,13,26)})
   n_timesteps: 140_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
   n_envs: 32
@@ -15,3 +15,14 @@ VisGen/CoinRun-Small-v0:
   callback:
     - sb3_visgen.AccelerationCallback: {bfloat16: true}
     - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.3, 0.5]}
+
+VisGen/CartPole-Dynamics-v0:
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
+  n_timesteps: 100_000
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 10
+  learning_rate: 0.0003
+  callback:
+    - sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}

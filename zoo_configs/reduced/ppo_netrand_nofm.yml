@@ -1,7 +1,7 @@
 # PPO with the random layer, without feature matching, reduced to minutes on one core. See docs/results.md.
 
 VisGen/CoinRun-Small-v0:
-  policy: sb3_visgen.policies.VisGenPolicy(randomization={'mask':(0,0,13,26)})
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'mask':(0,0,13,26)})
   n_timesteps: 140_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
   n_envs: 32

@@ -1,0 +1,17 @@
+# PPO with Network Randomization and our default, residual layer, reduced to minutes on one core. See docs/results.md.
+
+VisGen/CoinRun-Small-v0:
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'mask':(0,0,13,26)})
+  n_timesteps: 140_000
+  env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
+  n_envs: 32
+  n_steps: 32
+  batch_size: 256
+  n_epochs: 3
+  learning_rate: 0.0005
+  gamma: 0.97
+  ent_coef: 0.01
+  vec_env_wrapper: sb3_visgen.envs.native_pool
+  callback:
+    - sb3_visgen.AccelerationCallback: {bfloat16: true}
+    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.3, 0.5]}
