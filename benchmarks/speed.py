@@ -97,11 +97,12 @@ def cnsn(device: str) -> Rows:
     encoders = {
         "plain, bare": plain.Encoder(),
         "plain CNSN": plain.Encoder(cnsn=True),
+        "VisGenExtractor, bare": VisGenExtractor(STACK, "drqv2", project=False),
         "CNSNExtractor": CNSNExtractor(STACK, "drqv2", project=False),
         "CNSNExtractor, compiled": compiled,
     }
     passes = {name: partial(lambda net: net(images).backward(gradient), net.to(device)) for name, net in encoders.items()}
-    times = dict(race(passes, rounds=15))
+    times = dict(race(passes, rounds=25))
     peaks = {name: peak_bytes(run, device) for name, run in passes.items()}
     for name in passes:
         yield name, f"{times[name]}  {peaks[name] / peaks['plain, bare']:5.2f}x peak memory"

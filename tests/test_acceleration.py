@@ -1,6 +1,7 @@
 """Compilation, bfloat16 and CUDA graphs, as far as the CPU can test them. Those marked `cuda` need a GPU."""
 
 import copy
+import shutil
 import zipfile
 
 import numpy as np
@@ -84,6 +85,27 @@ def test_traced_cnsn_equals_the_formulas(options, traced):
         th.manual_seed(1)
         results.append(outputs_and_gradients(function, owner, x + 3, weights))
     th.testing.assert_close(*results)
+
+
+def test_traced_cnsn_keeps_its_precision_on_nearly_flat_maps(traced):
+    layer, x = make_layer(), 3 * th.randn(8, 4, 1, 1) + 1e-3 * th.randn(8, 4, 13, 17)
+    reference = copy.deepcopy(layer).double()
+    th.manual_seed(1)
+    actual = layer(x)
+    th.manual_seed(1)
+    expected = literal(x.double(), reference)
+    assert (actual.std((2, 3)) / expected.std((2, 3)) - 1).abs().max() < 5e-3
+
+
+@pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
+def test_the_kernels_that_the_compiler_writes_equal_the_formulas(traced):
+    layer, (x, weights) = make_layer(), th.randn(2, 8, 4, 13, 17)
+    reference, results = copy.deepcopy(layer), []
+    compiled = th.compile(layer, fullgraph=True, options={"fallback_random": True})
+    for function, owner in [(compiled, layer), (lambda x: literal(x, reference), reference)]:
+        th.manual_seed(1)
+        results.append(outputs_and_gradients(function, owner, x, weights))
+    th.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
 
 
 def test_channels_last_maps_give_the_same_values_and_gradients():

@@ -12,7 +12,8 @@ import torch as th
 from torch import nn
 
 from sb3_visgen._checks import as_count, as_number, check_choice
-from sb3_visgen.layers._moments import Moments, restyle
+from sb3_visgen.layers._moments import Moments
+from sb3_visgen.layers._restyle import restyle
 from sb3_visgen.layers._rng import default_rng, is_traced, uniform
 
 _CROSS_NORM_EPS = 1e-5
