@@ -16,6 +16,8 @@ from sb3_visgen._checks import NAN_ADVICE
 
 # Unless every rollout is to be saved, saving takes at most this share of the time.
 _MAX_SAVING_SHARE = 0.05
+# Under submitit, Slurm announces a time limit or a preemption with SIGUSR2, to every process of the job.
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR2") if hasattr(signal, name)]
 
 
 class Guard(BaseCallback):
@@ -38,7 +40,7 @@ class Guard(BaseCallback):
             self._signal = number
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # A second Ctrl-C does not wait.
 
-        before = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+        before = {number: signal.signal(number, note) for number in _STOP_SIGNALS}
         try:
             yield
         finally:
