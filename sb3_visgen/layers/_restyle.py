@@ -24,8 +24,8 @@ def _center(x: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     return centered, mean, squares / max(_area(x) - 1, 1)
 
 
-# Fresh memory costs more than arithmetic here. So each direction allocates one map, which the two functions below
-# pass between them and overwrite. That is safe because only `_restyle_in_place` joins them. A backward pass that is itself
+# Fresh memory costs more than arithmetic here. So in each direction the two functions below pass one map between
+# them and overwrite it. That is safe because only `_restyle_in_place` joins them. A backward pass that is itself
 # being recorded, for a second derivative, overwrites nothing.
 
 
