@@ -3,18 +3,16 @@
 import warnings
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 
 from sb3_visgen._checks import as_count, check_choice
+from sb3_visgen._observations import space_entries
 
 _MIN_IMAGE_SIDE = 16
-# The key under which an observation that is no Dict is treated as one.
-ONLY_KEY = "observation"
-
-
-def space_entries(space: spaces.Space) -> dict[str, spaces.Space]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY_KEY: space}
+# A wider range is a space's way to say that it has no bounds.
+MAX_RANGE = 2**24
 
 
 def find_image_keys(space: spaces.Space, image_keys: Sequence[str] | None = None) -> list[str]:
@@ -47,7 +45,7 @@ class ImageShape:
             if min(first, last) >= min(middle, max(first, last)):
                 raise ValueError(f"Cannot tell which axis of shape {space.shape} holds the channels. Set `channels_first`.")
             channels_first = first < last
-        self.space_shape = space.shape
+        self.space = space
         self.channels_first = channels_first
         channels, self.height, self.width = (first, middle, last) if channels_first else (last, first, middle)
         self.channels = channels
@@ -72,6 +70,17 @@ class ImageShape:
             )
         return 1
 
+    def bounds(self) -> tuple[th.Tensor, th.Tensor]:
+        """The space's lowest and highest image, each as a batch of one in planes."""
+        low, high = (self.to_planes(th.tensor(bound[None].astype(np.float32))) for bound in (self.space.low, self.space.high))
+        return low, high
+
+    def black_and_white(self, frame_channels: int) -> tuple[float, float] | None:
+        """The range of the colour channels, which leaves depth out, or None if it is unbounded."""
+        low, high = (bound.unflatten(1, (-1, frame_channels))[:, :, :3] for bound in self.bounds())
+        black, white = low.min().item(), high.max().item()
+        return (black, white) if white - black < MAX_RANGE else None
+
     def to_planes(self, images: th.Tensor) -> th.Tensor:
         """From a batch in this layout to (batch, frames * channels, height, width)."""
         if not self.channels_first:
@@ -80,9 +89,9 @@ class ImageShape:
 
     def from_planes(self, planes: th.Tensor) -> th.Tensor:
         """The inverse of :meth:`to_planes`. Height and width may have changed."""
-        if len(self.space_shape) == 2:
+        if len(self.space.shape) == 2:
             return planes[:, 0]
-        images = planes.reshape(len(planes), *self.space_shape[:-3], -1, *planes.shape[-2:])
+        images = planes.reshape(len(planes), *self.space.shape[:-3], -1, *planes.shape[-2:])
         return images if self.channels_first else images.movedim(-3, -1)
 
 

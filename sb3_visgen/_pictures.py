@@ -9,6 +9,7 @@ from gymnasium import spaces
 from PIL import Image, ImageDraw, ImageFont
 
 from sb3_visgen._images import image_shapes
+from sb3_visgen._observations import to_entries
 
 
 def newest_frame(observations: Any, space: spaces.Space, camera: int = 0) -> np.ndarray | None:
@@ -17,7 +18,7 @@ def newest_frame(observations: Any, space: spaces.Space, camera: int = 0) -> np.
     if not shapes:
         return None
     key, shape = list(shapes.items())[camera]
-    images = np.reshape(observations[key] if isinstance(observations, dict) else observations, (-1, *shape.space_shape))
+    images = np.reshape(to_entries(observations)[key], (-1, *shape.space.shape))
     planes = shape.to_planes(th.tensor(images[:1]))[0].numpy()
     frame = planes[-3:] if shape.channels % 3 == 0 else planes[[-1] * 3]
     if frame.dtype != np.uint8:

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import zipfile
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch as th
@@ -12,6 +13,8 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from torch.distributions import Distribution, kl_divergence
+
+from sb3_visgen._files import replacing
 
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
@@ -46,6 +49,11 @@ def model_bytes(model: BaseAlgorithm) -> bytes:
     """A model's file. Written straight to a full disk, it would raise a RuntimeError of torch's that does not say so."""
     model.save(file := io.BytesIO())
     return file.getvalue()
+
+
+def save_model(model: BaseAlgorithm, path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(model_bytes(model))
 
 
 def read_model_data(file: Any) -> dict[str, Any]:

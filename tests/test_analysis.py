@@ -71,10 +71,10 @@ def test_replay_shows_the_same_states_and_drops_other_dynamics():
     assert list(analysis.replay(model, {"train": gym.make("VisGen/Collect-v0"), "other": other})) == ["train"]
 
 
-def test_a_state_that_comes_again_does_not_count_against_the_agent(tmp_path):
+def test_a_state_that_comes_again_does_not_count_against_the_agent():
     env = SideEnv()  # It has two states.
     sources = {"train": env, "same": env}
-    numbers, _ = analyse(PPO("CnnPolicy", env, seed=0), sources, sources, tmp_path / "a.png", 1, seed=0, vec_normalize=None)
+    numbers, _ = analyse(PPO("CnnPolicy", env, seed=0), sources, sources, 1, seed=0, vec_normalize=None)
     assert numbers["cycle_2way"] == 1
 
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from sb3_visgen.envs import VisualShift, shifted_envs
-from sb3_visgen.envs._shift import SHIFTS
+from sb3_visgen.envs._effects import SHIFTS
 from tests.env_checks import check_env, pixels, rollout
 from tests.helpers import NoiseEnv
 

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch as th
 
+from sb3_visgen._observations import to_entries
+
 Losses = dict[str, th.Tensor]
 
 _N_WARM_UPS = 3
 
 
 def _tensors(batch: Any) -> list[th.Tensor]:
-    parts = (part.values() if isinstance(part, dict) else [part] for part in batch if part is not None)
-    return [tensor for part in parts for tensor in part]
+    return [tensor for part in batch if part is not None for tensor in to_entries(part).values()]
 
 
 class GraphedUpdate:

@@ -14,7 +14,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_visgen._checks import NAN_ADVICE, as_count, as_number
-from sb3_visgen._images import space_entries
+from sb3_visgen._observations import space_shapes
 from sb3_visgen._resnet import FrozenResNet
 from sb3_visgen.algorithms._cuda_graph import GraphedUpdate, Losses
 from sb3_visgen.algorithms._drq_policies import PixelPolicy
@@ -35,10 +35,6 @@ def take_step(optimizer: th.optim.Optimizer, loss: th.Tensor) -> th.Tensor:
     loss.backward(inputs=[parameter for group in optimizer.param_groups for parameter in group["params"]])
     optimizer.step()
     return loss.detach()
-
-
-def _shapes(owner: Any) -> list[tuple[int, ...] | None]:
-    return [space.shape for space in space_entries(owner.observation_space).values()]
 
 
 class PixelAlgorithm(LoadsWhole, OffPolicyAlgorithm):
@@ -123,7 +119,8 @@ class PixelAlgorithm(LoadsWhole, OffPolicyAlgorithm):
         self.replay_buffer = buffer_class(self.buffer_size, self.observation_space, self.action_space, **kwargs)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        if self._vec_normalize_env is not None and _shapes(self._vec_normalize_env) != _shapes(self):
+        normalize = self._vec_normalize_env
+        if normalize is not None and space_shapes(normalize.observation_space) != space_shapes(self.observation_space):
             # SB3 fills the replay buffer from VecNormalize, past any wrapper around it.
             raise ValueError(
                 "Off-policy, VecNormalize must come after VecTransposeImage and VecFrameStack. In a zoo config, set "

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import DictReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen._checks import as_count, as_number
-from sb3_visgen._images import ONLY_KEY, space_entries
+from sb3_visgen._observations import ONLY_KEY, space_entries, to_entries
 from sb3_visgen.buffers._frame_array import check_fits
 from sb3_visgen.buffers._frame_store import FrameStore
 
@@ -77,8 +77,7 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict]
     ) -> None:
-        if not isinstance(self.observation_space, spaces.Dict):
-            obs, next_obs = {ONLY_KEY: obs}, {ONLY_KEY: next_obs}
+        obs, next_obs = to_entries(obs), to_entries(next_obs)
         slots = np.empty((2, self.n_envs, *self.obs_shape), np.int32)
         overwritten = np.stack([self.observations[self.pos], self.next_observations[self.pos]])
         for key, store in self._stores.items():

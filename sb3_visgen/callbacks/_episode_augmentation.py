@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_visgen._observations import from_entries, map_entries, take_rows, to_entries
 from sb3_visgen._sb3 import check_not_nested
 from sb3_visgen.augmentations import Cutout
 from sb3_visgen.augmentations._spec import AugmentationSpec
@@ -36,9 +37,9 @@ class _AugmentedEnv(VecEnvWrapper):
         obs, rewards, dones, infos = self.venv.step_wait()
         for env in np.flatnonzero(dones):
             if (last := infos[env].get("terminal_observation")) is not None:
-                batch = {key: np.array([value]) for key, value in last.items()} if isinstance(last, dict) else last[None]
-                last = self._apply(batch, [draws[env : env + 1] for draws in self._draws])
-                infos[env]["terminal_observation"] = {k: v[0] for k, v in last.items()} if isinstance(last, dict) else last[0]
+                batch = map_entries(lambda value: np.array([value]), last)
+                changed = self._apply(batch, [draws[env : env + 1] for draws in self._draws])
+                infos[env]["terminal_observation"] = take_rows(changed, 0)
         return self.show(obs, dones), rewards, dones, infos
 
     def show(self, obs: Any, new_episodes: np.ndarray) -> Any:
@@ -49,10 +50,8 @@ class _AugmentedEnv(VecEnvWrapper):
         return self._apply(obs, self._draws)
 
     def _apply(self, obs: Any, draws: list[th.Tensor]) -> Any:
-        changed = self._augmenter(obs_as_tensor(obs, self._device), draws)
-        return (
-            {key: _like(changed[key], value) for key, value in obs.items()} if isinstance(obs, dict) else _like(changed, obs)
-        )
+        changed = to_entries(self._augmenter(obs_as_tensor(obs, self._device), draws))
+        return from_entries({key: _like(changed[key], value) for key, value in to_entries(obs).items()}, obs)
 
 
 class EpisodeAugmentationCallback(BaseCallback):

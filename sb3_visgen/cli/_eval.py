@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from sb3_visgen.cli._arguments import add_agent_arguments, find_agent
-from sb3_visgen.envs._shift import SHIFTS
+from sb3_visgen.envs._effects import SHIFTS
 from sb3_visgen.experiments._evaluation import EvalOptions, evaluate_agent
 
 

@@ -9,7 +9,6 @@ import yaml
 from sb3_visgen.augmentations._spec import AUGMENTATIONS
 from sb3_visgen.cli._arguments import add_agent_arguments, find_agent
 from sb3_visgen.distillation import robustify
-from sb3_visgen.envs._registry import BENCHMARKS
 from sb3_visgen.evaluation._evaluate import default_n_envs
 from sb3_visgen.experiments._evaluation import env_of
 
@@ -57,7 +56,7 @@ def run(argv: list[str]) -> None:
     if target.model_path.exists() and not args.overwrite:
         raise FileExistsError(f"{target.model_path} exists. Pass --overwrite, or another --output.")
     model = agent.load(args.device)
-    n_envs = default_n_envs(env_id, 10) if env_id in BENCHMARKS else 1
+    n_envs = default_n_envs(env_id, 10)
     settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation")}
     robust = robustify(
         model, lambda: agent.make_env(model, env_id, env_kwargs, n_envs), vec_normalize=agent.statistics, **settings

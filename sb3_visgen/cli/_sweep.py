@@ -11,8 +11,9 @@ from rl_zoo3.utils import StoreDict
 
 from sb3_visgen._checks import as_count
 from sb3_visgen.envs._registry import find
+from sb3_visgen.experiments._job import LOG_FILE, Job
 from sb3_visgen.experiments._slurm import run_on_slurm
-from sb3_visgen.experiments._sweep import LOG_FILE, Job, plan, run_locally
+from sb3_visgen.experiments._sweep import plan, run_locally
 
 
 def run(argv: list[str]) -> None:

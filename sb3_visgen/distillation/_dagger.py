@@ -9,7 +9,7 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
 
-from sb3_visgen._images import ONLY_KEY
+from sb3_visgen._observations import ONLY_KEY, map_entries, to_entries
 from sb3_visgen._sb3 import is_recurrent
 from sb3_visgen.distillation._outputs import Outputs, read_outputs
 from sb3_visgen.extractors._augmenter import ObservationAugmenter
@@ -25,7 +25,7 @@ class Dataset:
         self._tables: list[Outputs] = []
 
     def add(self, observations: Any, labels: Outputs) -> None:
-        rows = [observations if isinstance(observations, dict) else {ONLY_KEY: observations}, labels]
+        rows = [to_entries(observations), labels]
         if not self._tables:
             self._is_dict = isinstance(observations, dict)
             n_bytes = self.capacity * sum(value.nbytes for row in rows for value in row.values())
@@ -85,10 +85,5 @@ class Collector:
         self.dataset.add(seen, labels)
         if not self.student_acts:
             return self.model.predict(observation, state, episode_start, deterministic, **masks)
-        changed = self.augmenter(seen)
-        changed = (
-            {key: value.cpu().numpy() for key, value in changed.items()}
-            if isinstance(changed, dict)
-            else changed.cpu().numpy()
-        )
+        changed = map_entries(lambda value: value.cpu().numpy(), self.augmenter(seen))
         return self._student.predict(changed, state, episode_start, deterministic, **masks)

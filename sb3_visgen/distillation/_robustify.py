@@ -22,7 +22,6 @@ from sb3_visgen.augmentations._spec import AugmentationSpec
 from sb3_visgen.distillation._dagger import Collector, Dataset
 from sb3_visgen.distillation._outputs import DistillationLoss, read_outputs
 from sb3_visgen.distillation._teacher import TeacherObservation, TeacherView
-from sb3_visgen.envs._registry import BENCHMARKS
 from sb3_visgen.evaluation import GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation._evaluate import default_n_envs
 from sb3_visgen.evaluation._matching import Normalization, match_training
@@ -167,7 +166,7 @@ def robustify(
         raise ValueError("A recurrent student starts from its teacher's memory, so it must be its copy. Leave `student` out.")
     if student is not None and student.action_space != model.action_space:
         raise ValueError(f"The teacher acts in {model.action_space}, but the student in {student.action_space}.")
-    n_envs = default_n_envs(env, 10) if isinstance(env, str) and env in BENCHMARKS else 1
+    n_envs = default_n_envs(env, 10) if isinstance(env, str) else 1
     source = partial(gym.make, env) if isinstance(env, str) else env
 
     with undisturbed(model, seed):

@@ -8,6 +8,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_visgen._observations import take_rows
+
 # A key of `info`, or a function of one env's observation and `info`.
 TeacherObservation = str | Callable[[Any, dict[str, Any]], Any]
 
@@ -33,7 +35,7 @@ class TeacherView(VecEnvWrapper):
         rows = []
         for env, info in enumerate(infos):
             if callable(self._observe):
-                rows.append(self._observe({key: obs[key][env] for key in obs} if isinstance(obs, dict) else obs[env], info))
+                rows.append(self._observe(take_rows(obs, env), info))
             elif self._observe in info:
                 rows.append(info[self._observe])
             else:

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
 from sb3_visgen._checks import as_count
-from sb3_visgen.envs._registry import find
+from sb3_visgen.envs._registry import BENCHMARKS, find
 from sb3_visgen.evaluation._matching import Normalization
 from sb3_visgen.evaluation._playing import EnvSource, opened, play, undisturbed
 from sb3_visgen.evaluation._results import GeneralizationResult, SplitResult
@@ -32,7 +32,9 @@ def env_sources(envs: Envs, env_kwargs: Mapping[str, Any] | None = None) -> dict
 
 
 def default_n_envs(env_id: str, n_episodes: int) -> int:
-    """Batching pays for cheap envs. Those that render in 3D or need a server come one at a time."""
+    """Batching pays for cheap envs. Those that render in 3D, need a server or are not ours come one at a time."""
+    if env_id not in BENCHMARKS:
+        return 1
     needs = find(env_id).requirements
     return 1 if needs.opengl or needs.server else min(n_episodes, 10)
 

@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_visgen._images import space_entries
+from sb3_visgen._observations import space_entries, space_shapes
 
 Normalization = VecNormalize | str | os.PathLike | None
 
@@ -69,10 +69,10 @@ def _describe(space: spaces.Space) -> dict[str, tuple[Any, str]]:
 def _frozen(statistics: VecNormalize, venv: VecEnv) -> VecNormalize:
     normalize = VecNormalize.__new__(VecNormalize)
     vars(normalize).update(vars(statistics))
-    if normalize.norm_obs and _shapes(normalize.observation_space) != _shapes(venv.observation_space):
+    if normalize.norm_obs and space_shapes(normalize.observation_space) != space_shapes(venv.observation_space):
         raise ValueError(
-            f"The VecNormalize statistics are for {_shapes(normalize.observation_space)}, but the env gives "
-            f"{_shapes(venv.observation_space)}. Wrap the env as in training, up to VecNormalize."
+            f"The VecNormalize statistics are for {space_shapes(normalize.observation_space)}, but the env gives "
+            f"{space_shapes(venv.observation_space)}. Wrap the env as in training, up to VecNormalize."
         )
     # Images that it normalises have another space outside than inside, so `set_venv` would refuse them.
     space = normalize.observation_space if normalize.norm_obs else venv.observation_space
@@ -80,10 +80,6 @@ def _frozen(statistics: VecNormalize, venv: VecEnv) -> VecNormalize:
     normalize.returns = np.zeros(venv.num_envs)
     normalize.training = normalize.norm_reward = False
     return normalize
-
-
-def _shapes(space: spaces.Space) -> dict[str, Any]:
-    return {key: entry.shape for key, entry in space_entries(space).items()}
 
 
 def _transposed(venv: VecEnv) -> VecEnv:
@@ -99,7 +95,9 @@ def _reshaped(venv: VecEnv, wanted: spaces.Space) -> VecEnv:
         n_stack = spaces.flatdim(wanted) // spaces.flatdim(venv.observation_space)
         candidates += [VecFrameStack(venv, n_stack)] if n_stack > 1 else []
     candidates += [_transposed(candidate) for candidate in candidates]
-    return next((candidate for candidate in candidates if _shapes(candidate.observation_space) == _shapes(wanted)), venv)
+    return next(
+        (candidate for candidate in candidates if space_shapes(candidate.observation_space) == space_shapes(wanted)), venv
+    )
 
 
 def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = None) -> VecEnv:
@@ -125,7 +123,7 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
         )
 
     for layer in _layers(training_env):
-        fits = _shapes(layer.venv.observation_space) == _shapes(venv.observation_space)
+        fits = space_shapes(layer.venv.observation_space) == space_shapes(venv.observation_space)
         if fits and isinstance(layer, VecFrameStack):
             venv = VecFrameStack(venv, layer.stacked_obs.n_stack, _order(layer.stacked_obs))
         elif fits and isinstance(layer, VecTransposeImage):
@@ -150,7 +148,7 @@ def _order(stacks: Any) -> Any:
 def _check_spaces(venv: VecEnv, model: Any) -> None:
     ours, theirs = _describe(venv.observation_space), _describe(model.observation_space)
     if ours != theirs:
-        same_shapes = _shapes(venv.observation_space) == _shapes(model.observation_space)
+        same_shapes = space_shapes(venv.observation_space) == space_shapes(model.observation_space)
         cause = "Pass the model's `vec_normalize` statistics, or scale" if same_shapes else "Resize, stack and wrap"
         raise ValueError(f"The model observes {theirs}, but the env gives {ours}. {cause} the env as in training.")
     if getattr(model, "action_space", venv.action_space) != venv.action_space:

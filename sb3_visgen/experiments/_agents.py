@@ -15,8 +15,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_visgen._files import replacing, write_text
-from sb3_visgen._sb3 import load_without_replay, model_bytes
+from sb3_visgen._files import write_text
+from sb3_visgen._sb3 import load_without_replay, save_model
 from sb3_visgen.evaluation._matching import vectorize
 from sb3_visgen.experiments._model_files import algorithm_of
 
@@ -121,8 +121,7 @@ class Agent:
             for file in [*self.output.glob("generalization*"), *self.output.glob("analysis.*")]:
                 file.unlink()
             write_text(self.output / _ROBUST_FILE, json.dumps({"format": 1, **settings}, indent=1) + "\n")
-        with replacing(self.model_path) as draft:
-            draft.write_bytes(model_bytes(model))
+        save_model(model, self.model_path)
 
     def make_env(
         self,

@@ -10,12 +10,13 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_visgen._checks import check_choice
-from sb3_visgen._files import write_text
+from sb3_visgen._files import replacing, write_text
 from sb3_visgen._images import find_image_keys
 from sb3_visgen.envs import VisualShift
+from sb3_visgen.envs._effects import SHIFTS
 from sb3_visgen.envs._procgen.themed import keeping_servers
 from sb3_visgen.envs._registry import BENCHMARKS, find
-from sb3_visgen.envs._shift import SHIFTS, STRENGTHS, shift_grid
+from sb3_visgen.envs._shift import STRENGTHS, shift_grid
 from sb3_visgen.evaluation import GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation._evaluate import default_n_envs
 from sb3_visgen.experiments._agents import Agent
@@ -80,7 +81,7 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
     env_id, env_kwargs = env_of(agent, options.env, options.env_kwargs)
     model = agent.load(options.device)
     predictor = MonteCarloPredictor(model, options.mc_samples) if options.mc_samples else model
-    n_envs = default_n_envs(env_id, options.episodes) if env_id in BENCHMARKS else 1
+    n_envs = default_n_envs(env_id, options.episodes)
     sources, single = _sources(agent, model, options, n_envs), _sources(agent, model, options, 1)
     common: dict[str, Any] = {"deterministic": not options.stochastic, "seed": options.seed, "vec_normalize": agent.statistics}
     result = evaluate_generalization(predictor, sources, options.episodes, **common)
@@ -101,9 +102,11 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
         if options.video:
             files += record(predictor, single, agent.output / f"{stem}.mp4", **common)
         if options.analyses:
-            numbers, figure = analyse(model, sources, single, agent.output / "analysis.png", options.episodes, **common)
+            numbers, figure = analyse(model, sources, single, options.episodes, **common)
+            with replacing(agent.output / "analysis.png") as draft:
+                figure.savefig(draft, dpi=90)
             write_text(agent.output / "analysis.json", json.dumps(numbers, indent=1) + "\n")
-            files += [figure, agent.output / "analysis.json"]
+            files += [agent.output / "analysis.png", agent.output / "analysis.json"]
     for suffix in ("csv", "json"):
         files.append(agent.output / f"{stem}.{suffix}")
         result.save(files[-1])

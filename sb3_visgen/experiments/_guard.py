@@ -13,6 +13,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_visgen._checks import NAN_ADVICE
+from sb3_visgen._observations import to_entries
 
 # Unless every rollout is to be saved, saving takes at most this share of the time.
 _MAX_SAVING_SHARE = 0.05
@@ -76,11 +77,7 @@ class Guard(BaseCallback):
 
     def _on_step(self) -> bool:
         # Before they reach the replay buffer, and with it a checkpoint.
-        observations = self.locals.get("new_obs")
-        for values in (
-            self.locals.get("rewards"),
-            *(observations.values() if isinstance(observations, dict) else [observations]),
-        ):
+        for values in (self.locals.get("rewards"), *to_entries(self.locals.get("new_obs")).values()):
             if isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise self._failure("A reward or observation of the environment")
         self._stop_if_told()

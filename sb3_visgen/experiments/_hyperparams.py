@@ -31,15 +31,22 @@ def as_meant(value: Any) -> Any:
     return _as_number(value) if re.fullmatch(_NUMBER + _EXPONENT, value) else None if value == "None" else value
 
 
-def with_classes(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Import the classes that a YAML mapping can only name."""
-    kwargs = dict(policy_kwargs)
-    for key, value in kwargs.items():
-        if isinstance(value, str) and key.endswith(("_class", "_fn")):
-            if "." not in value:
-                raise ValueError(f"`{key}` needs the module of {value} too, as in sb3_visgen.CNSNExtractor or torch.nn.ReLU.")
-            kwargs[key] = get_class_by_name(f"torch.{value}" if value.startswith("nn.") else value)
-    return kwargs
+def _policy_argument(key: str, value: Any) -> Any:
+    if not (isinstance(value, str) and key.endswith(("_class", "_fn"))):
+        return value
+    if "." not in value:
+        raise ValueError(f"`{key}` needs the module of {value} too, as in sb3_visgen.CNSNExtractor or torch.nn.ReLU.")
+    return get_class_by_name(f"torch.{value}" if value.startswith("nn.") else value)
+
+
+def with_classes(entry: dict[str, Any]) -> dict[str, Any]:
+    """A copy of ``entry`` with the classes that YAML can only name. The zoo resolves a bare ``HerReplayBuffer`` itself."""
+    entry = dict(entry)
+    if isinstance(kwargs := entry.get("policy_kwargs"), dict):
+        entry["policy_kwargs"] = {key: _policy_argument(key, value) for key, value in kwargs.items()}
+    if isinstance(name := entry.get("replay_buffer_class"), str) and "." in name:
+        entry["replay_buffer_class"] = get_class_by_name(name)
+    return entry
 
 
 def checked(entry: dict[str, Any], algo: type, config: str) -> dict[str, Any]:

@@ -13,13 +13,12 @@ from typing import Any, cast
 import numpy as np
 from filelock import FileLock, Timeout
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import get_class_by_name
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen._files import replacing
-from sb3_visgen._sb3 import model_bytes
+from sb3_visgen._sb3 import save_model
 from sb3_visgen.experiments._agents import Agent
 from sb3_visgen.experiments._checkpoint import CHECKPOINT_FILE, Checkpoint
 from sb3_visgen.experiments._guard import Guard
@@ -126,8 +125,7 @@ class Manager(ExperimentManager):
         if (statistics := model.get_vec_normalize_env()) is not None:
             with replacing(Path(self.params_path, "vecnormalize.pkl")) as draft:
                 statistics.save(str(draft))
-        with replacing(Path(self.save_path, f"{self.env_name}.zip")) as draft:
-            draft.write_bytes(model_bytes(model))
+        save_model(model, Path(self.save_path, f"{self.env_name}.zip"))
         self._checkpoint.remove()
 
     def _find_earlier_run(self, any_seed: bool) -> Agent | None:
@@ -142,11 +140,7 @@ class Manager(ExperimentManager):
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         try:
-            if isinstance(hyperparams.get("policy_kwargs"), dict):
-                hyperparams["policy_kwargs"] = with_classes(hyperparams["policy_kwargs"])
-            if isinstance(name := hyperparams.get("replay_buffer_class"), str) and "." in name:
-                hyperparams["replay_buffer_class"] = get_class_by_name(name)
-            return super()._preprocess_hyperparams(hyperparams)
+            return super()._preprocess_hyperparams(with_classes(hyperparams))
         except (NameError, SyntaxError, AttributeError) as error:
             raise ValueError(f"Cannot read a name or an expression in {self.config}: {error}") from error
 

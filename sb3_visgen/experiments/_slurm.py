@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sb3_visgen.experiments._job import Job
 from sb3_visgen.experiments._processes import Processes
-from sb3_visgen.experiments._sweep import Job
 
 
 class _Task:

@@ -9,15 +9,14 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-from sb3_visgen._images import ONLY_KEY, ImageShape, image_shapes, space_entries
+from sb3_visgen._images import ImageShape, image_shapes
+from sb3_visgen._observations import ONLY_KEY, from_entries, space_entries, space_shapes, to_entries
 from sb3_visgen.augmentations import Augmentation
 from sb3_visgen.augmentations._spec import AUGMENTATIONS, AugmentationSpec, build, parse_spec
 
 
 class _ImageAugmenter(nn.Module):
-    def __init__(
-        self, space: spaces.Box, shape: ImageShape, spec: AugmentationSpec, rng: np.random.Generator, scaled: bool
-    ) -> None:
+    def __init__(self, shape: ImageShape, spec: AugmentationSpec, rng: np.random.Generator, scaled: bool) -> None:
         super().__init__()
         steps = parse_spec(spec)
         self._geometric = all(AUGMENTATIONS[name]._geometric for name, _ in steps)
@@ -25,13 +24,13 @@ class _ImageAugmenter(nn.Module):
         self.steps = nn.ModuleList(build(name, options, frame_channels, rng) for name, options in steps)
         self._shape = shape
 
-        low, high = (shape.to_planes(th.tensor(bound[None].astype(np.float32))) for bound in (space.low, space.high))
-        self._low, self._high = 0.0, 1.0
-        if not (self._geometric or (scaled and is_image_space(space))):
-            colors = [bound.unflatten(1, (-1, frame_channels))[:, :, :3] for bound in (low, high)]
-            self._low, self._high = colors[0].min().item(), colors[1].max().item()
-            if not self._high - self._low < 2**24:
-                raise ValueError(f"Colour augmentations need to know black and white, but {space} is unbounded.")
+        space = shape.space
+        needs_no_scaling = self._geometric or (scaled and is_image_space(space))
+        value_range = (0.0, 1.0) if needs_no_scaling else shape.black_and_white(frame_channels)
+        if value_range is None:
+            raise ValueError(f"Colour augmentations need to know black and white, but {space} is unbounded.")
+        self._low, self._high = value_range
+        low, high = shape.bounds()
         for step in self.steps:
             if isinstance(step, Augmentation) and step._geometric:
                 low, high = step._evaluate(low), step._evaluate(high)
@@ -77,14 +76,12 @@ class ObservationAugmenter(nn.Module):
         if parse_spec(spec) and not shapes:
             raise ValueError(f"Augmentations need an image, and found none in {space}. Turn them off, or set `image_keys`.")
         entries: dict[str, Any] = space_entries(space)
-        augmenters = {key: _ImageAugmenter(entries[key], shape, spec, rng, scaled) for key, shape in shapes.items()}
+        augmenters = {key: _ImageAugmenter(shape, spec, rng, scaled) for key, shape in shapes.items()}
         self._keys = list(augmenters)
         self.images = nn.ModuleList(augmenters.values())
         entries |= {key: augmenter.output_space for key, augmenter in augmenters.items()}
         self.output_space = spaces.Dict(list(entries.items())) if isinstance(space, spaces.Dict) else entries[ONLY_KEY]
-        if not may_crop and any(
-            augmenter.output_space.shape != space_entries(space)[key].shape for key, augmenter in augmenters.items()
-        ):
+        if not may_crop and space_shapes(self.output_space) != space_shapes(space):
             raise ValueError("This augmentation must keep the image's size. Use `shift` in place of `crop`.")
 
     def augmentations(self) -> list[Augmentation]:
@@ -97,8 +94,8 @@ class ObservationAugmenter(nn.Module):
 
     def forward(self, observations: Any, draws: Sequence[th.Tensor] | None = None) -> Any:
         """``draws`` repeats a change: one result of ``sample`` for each of :meth:`augmentations`."""
-        entries = dict(observations) if isinstance(observations, dict) else {ONLY_KEY: observations}
+        entries = to_entries(observations)
         for index, (key, augmenter) in enumerate(zip(self._keys, self.images, strict=True)):
             n_steps = len(draws or ()) // len(self._keys)
             entries[key] = augmenter(entries[key], draws and draws[index * n_steps : (index + 1) * n_steps])
-        return entries if isinstance(observations, dict) else entries[ONLY_KEY]
+        return from_entries(entries, observations)

@@ -13,8 +13,9 @@ from torch import nn
 
 from sb3_visgen._backbones import BACKBONES
 from sb3_visgen._checks import as_count, as_number, check_choice
-from sb3_visgen._images import ONLY_KEY, image_shapes, space_entries
+from sb3_visgen._images import image_shapes
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._observations import space_entries, to_entries
 from sb3_visgen._sb3 import trpo_update_number
 from sb3_visgen.augmentations._spec import AugmentationSpec
 from sb3_visgen.extractors._augmenter import ObservationAugmenter
@@ -105,7 +106,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         self._vector_keys = [key for key in entries if key not in shapes]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
 
-        encoders = [ImageEncoder(ImageLayout(entries[key], shape), options, rng) for key, shape in shapes.items()]
+        encoders = [ImageEncoder(ImageLayout(shape), options, rng) for shape in shapes.values()]
         # A list, as Dict keys may hold dots or be names that modules reserve.
         self.encoders = nn.ModuleList(encoders)
         self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
@@ -156,15 +157,14 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
 
     def _compute(self, observations: Observations) -> th.Tensor:
         valid = self._valid_rows(observations) if self._has_cnsn and self.training else None
-        observations = self.augmenter(observations)
-        entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
+        entries = to_entries(self.augmenter(observations))
         parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
         parts += [entries[key].reshape(len(entries[key]), -1) for key in self._vector_keys]
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
 
     def _valid_rows(self, observations: Observations) -> th.Tensor:
         """False for rows whose images (or vectors, if there are none) are all zero, which is how RecurrentPPO pads."""
-        entries = observations if isinstance(observations, dict) else {ONLY_KEY: observations}
+        entries = to_entries(observations)
         rows = [entries[key].detach().reshape(len(entries[key]), -1) for key in self._image_keys or self._vector_keys]
         return th.stack([(row.amax(1) != 0) | (row.amin(1) != 0) for row in rows]).any(0)
 

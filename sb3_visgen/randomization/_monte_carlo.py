@@ -12,6 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_visgen._checks import as_count, as_number
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._observations import count_rows, map_entries
 from sb3_visgen._sb3 import is_recurrent, q_values, torch_distributions
 from sb3_visgen.extractors._extractor import Observations, VisGenExtractor
 from sb3_visgen.layers._rng import seeded_rng
@@ -70,7 +71,7 @@ class MonteCarloPredictor:
             kernels = draw_kernels(self._extractors[0], self.n_samples, self._rng, policy.device)
             self._kernels = with_identity(self._extractors[0], kernels, self._rng.random(self.n_samples) < self.clean_prob)
         obs, vectorized = policy.obs_to_tensor(observation)
-        obs = {key: self._repeat(value) for key, value in obs.items()} if isinstance(obs, dict) else self._repeat(obs)
+        obs = map_entries(self._repeat, obs)
 
         with self._randomized():
             if is_recurrent(policy):
@@ -115,7 +116,7 @@ class MonteCarloPredictor:
         """States have SB3's shape (layers, envs, size), with the kernels side by side in the last axis."""
         policy = self.policy
         n_layers, _, size = policy.lstm_hidden_state_shape
-        n_envs = len(next(iter(obs.values())) if isinstance(obs, dict) else obs) // self.n_samples
+        n_envs = count_rows(obs) // self.n_samples
         if state is None:
             state = (np.zeros((n_layers, n_envs, self.n_samples * size)),) * 2
         starts = np.zeros(n_envs) if episode_start is None else np.reshape(episode_start, n_envs)

@@ -9,8 +9,9 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from torch import nn
 
 from sb3_visgen._checks import as_number
-from sb3_visgen._images import ONLY_KEY, find_image_keys, space_entries
+from sb3_visgen._images import find_image_keys
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._observations import from_entries, space_entries, to_entries
 from sb3_visgen.evaluation._playing import policy_of
 from sb3_visgen.evaluation.analysis._decision import as_batch, decision_score, watching
 
@@ -64,7 +65,7 @@ class FGSMPredictor:
         """A batch of attacked observations, as floats in the units and bounds of the model's space."""
         policy = policy_of(self.model)
         batch = as_batch(policy, observation)
-        entries = batch if isinstance(batch, dict) else {ONLY_KEY: batch}
+        entries = to_entries(batch)
         spaces: dict[str, Any] = space_entries(policy.observation_space)
         images = find_image_keys(policy.observation_space)
         keys = images or [key for key, space in spaces.items() if hasattr(space, "low")]
@@ -77,7 +78,7 @@ class FGSMPredictor:
             low, high = spaces[key].low.astype(np.float32), spaces[key].high.astype(np.float32)
             scale = high - low if images and spaces[key].is_bounded() else 1.0
             attacked[key] = (attacked[key] - self.epsilon * scale * gradient.sign().cpu().numpy()).clip(low, high)
-        return attacked if isinstance(batch, dict) else attacked[ONLY_KEY]
+        return from_entries(attacked, batch)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, **kwargs: Any

@@ -10,15 +10,13 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_visgen._modes import eval_mode
+from sb3_visgen._observations import count_rows, map_entries
 from sb3_visgen._sb3 import is_recurrent, q_values, torch_distributions
 
 
 def as_batch(policy: Any, observations: Any) -> Any:
     """Observations as float tensors in their own units, to which gradients can flow."""
-    batch = policy.obs_to_tensor(observations)[0]
-    if isinstance(batch, dict):
-        return {key: value.float().requires_grad_() for key, value in batch.items()}
-    return batch.float().requires_grad_()
+    return map_entries(lambda value: value.float().requires_grad_(), policy.obs_to_tensor(observations)[0])
 
 
 def decision_score(policy: Any, batch: Any, state: Any = None, episode_start: np.ndarray | None = None) -> th.Tensor:
@@ -33,7 +31,7 @@ def decision_score(policy: Any, batch: Any, state: Any = None, episode_start: np
     if not hasattr(policy, "get_distribution"):
         return 0.5 * policy._predict(batch, deterministic=True).flatten(1).square().sum(1)
     if is_recurrent(policy):
-        n_rows = len(next(iter(batch.values())) if isinstance(batch, dict) else batch)
+        n_rows = count_rows(batch)
         n_layers, _, size = policy.lstm_hidden_state_shape
         state = (np.zeros((n_layers, n_rows, size)),) * 2 if state is None else state
         parts = (*state, np.zeros(n_rows) if episode_start is None else episode_start)

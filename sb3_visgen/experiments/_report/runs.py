@@ -14,7 +14,7 @@ from sb3_visgen._sb3 import read_model_data
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments._agents import Agent
 from sb3_visgen.experiments._evaluation import RESULTS, EvalOptions, evaluate_agent
-from sb3_visgen.experiments._sweep import FAILURE_FILE, JOB_FILE
+from sb3_visgen.experiments._job import FAILURE_FILE, JOB_FILE
 
 
 @dataclass
