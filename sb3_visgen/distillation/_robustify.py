@@ -20,7 +20,8 @@ from sb3_visgen._sb3 import Model, is_recurrent, load_without_replay, model_byte
 from sb3_visgen._tables import with_interval
 from sb3_visgen.augmentations._spec import AugmentationSpec
 from sb3_visgen.distillation._dagger import Collector, Dataset
-from sb3_visgen.distillation._outputs import DistillationLoss, read_outputs
+from sb3_visgen.distillation._loss import DistillationLoss
+from sb3_visgen.distillation._outputs import read_outputs
 from sb3_visgen.distillation._teacher import TeacherObservation, TeacherView
 from sb3_visgen.evaluation import GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation._evaluate import default_n_envs

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import yaml
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
@@ -19,27 +18,9 @@ from sb3_visgen._files import write_text
 from sb3_visgen._sb3 import load_without_replay, save_model
 from sb3_visgen.evaluation._matching import vectorize
 from sb3_visgen.experiments._model_files import algorithm_of
+from sb3_visgen.experiments._run_settings import read_settings
 
 _ROBUST_FILE = "robustify.json"
-
-
-class _ZooLoader(yaml.SafeLoader):
-    """Reads the zoo's ``args.yml`` and ``config.yml``, which are OrderedDicts, without running anything in them."""
-
-    def construct_python(self, tag: str, node: Any) -> Any:
-        if tag == "object/apply:collections.OrderedDict":
-            return dict(self.construct_sequence(node, deep=True)[0])
-        return tuple(self.construct_sequence(node, deep=True)) if tag == "tuple" else tag
-
-
-_ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _ZooLoader.construct_python)
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        return dict(yaml.load(path.read_bytes(), _ZooLoader))
-    except (yaml.YAMLError, TypeError, ValueError, IndexError) as error:
-        raise ValueError(f"Cannot read {path}: {error}") from error
 
 
 @dataclass
@@ -77,8 +58,8 @@ class Agent:
         return cls(
             model_path,
             folder if model_path == final else folder / f"{path.stem}_eval",
-            _read_yaml(settings / "args.yml"),
-            _read_yaml(settings / "config.yml"),
+            read_settings(settings / "args.yml"),
+            read_settings(settings / "config.yml"),
             statistics if statistics.is_file() else None,
         )
 
