@@ -1,4 +1,4 @@
-# DrQ-v2 with CNSN, each CrossNorm active on a quarter of the passes, reduced to minutes on one core. See docs/results.md.
+# DrQ-v2 with a mild CNSN, reduced to minutes on one core. See docs/results.md.
 
 VisGen/DMC-cartpole-swingup-v0:
   policy: CnnPolicy
@@ -16,6 +16,6 @@ VisGen/DMC-cartpole-swingup-v0:
   exploration_steps: 8000
   exploration_final_std: 0.4
   augmentation: {shift: {pad: 1}}
-  policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: {p: 0.25}}}
+  policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: {p: 0.25, batch_norm: false}}}
   callback:
-    - sb3_visgen.AccelerationCallback: {bfloat16: true, compile: true}
+    - sb3_visgen.AccelerationCallback: {bfloat16: true}

@@ -2,16 +2,17 @@
 
 VisGen/CoinRun-Small-v0:
   policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'mask':(0,0,13,26)})
-  n_timesteps: 140_000
+  n_timesteps: 240_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
   n_envs: 32
   n_steps: 32
-  batch_size: 256
+  batch_size: 64
   n_epochs: 3
-  learning_rate: 0.0005
+  learning_rate: 0.0003
   gamma: 0.97
-  ent_coef: 0.01
+  ent_coef: 0.02
+  vf_coef: 0.1
   vec_env_wrapper: sb3_visgen.envs.native_pool
   callback:
     - sb3_visgen.AccelerationCallback: {bfloat16: true}
-    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.3, 0.5], fm_coef: 0.0}
+    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2], fm_coef: 0.0}
