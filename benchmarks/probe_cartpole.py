@@ -1,5 +1,5 @@
 """
-What each method does for DrQ-v2's encoder when reward is not the bottleneck.
+What CNSN does for DrQ-v2's encoder when reward is not the bottleneck.
 
 The encoder learns to read cartpole's pose from one frame in the seen colours, and is scored by R² under other looks.
 """
@@ -8,7 +8,6 @@ import argparse
 import csv
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,17 +18,11 @@ from sklearn.metrics import r2_score
 from torch import nn
 
 from sb3_visgen import VisGenExtractor
-from sb3_visgen.layers import RandomConv
 
 SIZE = 40
 BATCH_SIZE = 32
 SPLITS = ("train", "color_hard", "video_easy", "video_hard")
-METHODS: dict[str, tuple[Any, type[nn.Module]]] = {
-    "plain": (False, nn.Identity),
-    "cnsn": (True, nn.Identity),
-    "cnsn_reduced": ({"p": 0.25, "batch_norm": False}, nn.Identity),
-    "random_layer": (False, RandomConv),
-}
+METHODS = {"plain": False, "cnsn": True, "cnsn_reduced": {"p": 0.25, "batch_norm": False}}
 
 
 def collect(split: str, n_episodes: int, first_seed: int) -> tuple[th.Tensor, th.Tensor]:
@@ -48,9 +41,8 @@ def collect(split: str, n_episodes: int, first_seed: int) -> tuple[th.Tensor, th
 def train(method: str, frames: th.Tensor, poses: th.Tensor, stops: list[int], seed: int) -> Iterator[tuple[int, nn.Module]]:
     """Yield the network, in eval mode, after each of these numbers of steps."""
     th.manual_seed(seed)
-    cnsn, layer_class = METHODS[method]
-    encoder = VisGenExtractor(spaces.Box(0, 255, (3, SIZE, SIZE), np.uint8), "drqv2", cnsn=cnsn)
-    network = nn.Sequential(layer_class(), encoder, nn.Linear(encoder.features_dim, 3))
+    encoder = VisGenExtractor(spaces.Box(0, 255, (3, SIZE, SIZE), np.uint8), "drqv2", cnsn=METHODS[method])
+    network = nn.Sequential(encoder, nn.Linear(encoder.features_dim, 3))
     optimizer = th.optim.Adam(network.parameters(), 3e-4, fused=True)
     for step, rows in enumerate(th.randint(len(frames), (max(stops), BATCH_SIZE)), start=1):
         optimizer.zero_grad()

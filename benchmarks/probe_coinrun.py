@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2000, help=f"of {BATCH_SIZE} frames each")
     parser.add_argument("--output", type=Path, default=Path("probe_coinrun.csv"))
     args = parser.parse_args()
+    envs = {split: make_vec_env(ENV, split, n_envs=10, env_kwargs=ENV_KWARGS) for split in ("train", "test")}
     with open(args.output, "w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["layer", "seed", "train", "test"])
@@ -72,7 +73,7 @@ def main() -> None:
             data = collect(teacher, teacher.seed)
             for name, options in LAYERS.items():
                 student = imitate(teacher, RandomConv(mask=VELOCITY_BOXES, **options), *data, args.steps)
-                result = evaluate_generalization(student, ENV, 100, deterministic=False, env_kwargs=ENV_KWARGS)
+                result = evaluate_generalization(student, envs, 100, deterministic=False)
                 table.writerow(row := [name, teacher.seed, *(split.success_rate for split in result.values())])
                 print(*row, flush=True)
 

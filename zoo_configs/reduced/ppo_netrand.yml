@@ -15,7 +15,7 @@ VisGen/CoinRun-Small-v0:
   vec_env_wrapper: sb3_visgen.envs.native_pool
   callback:
     - sb3_visgen.AccelerationCallback: {bfloat16: true}
-    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2], fm_coef: 0.02}
+    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2]}
 
 VisGen/CartPole-Dynamics-v0:
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
