@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-fast lint configs
 
 demo: .venv/.installed
 	$(BIN)/sb3-visgen demo
@@ -9,10 +9,18 @@ demo: .venv/.installed
 test: .venv/.installed-tests
 	$(BIN)/pytest -n 2 --dist worksteal -rs $(ARGS)
 
+test-fast: .venv/.installed-tests
+	$(BIN)/pytest -n 2 --dist worksteal -rs -m "not slow" $(ARGS)
+
+configs: .venv/.installed
+	$(BIN)/python config_tables/generate.py
+
 lint: .venv/.installed-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python config_tables/generate.py --check
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

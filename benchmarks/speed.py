@@ -28,7 +28,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from sb3_visgen import AccelerationCallback, CNSNExtractor, DrQv2, FrameStackReplayBuffer, NetRandPPO, VisGenExtractor, envs
-from sb3_visgen.experiments._configs import find_config
+from sb3_visgen.experiments.training.configs import find_config
 
 Rows = Iterator[tuple[str, str]]
 STACK = spaces.Box(0, 255, (9, 84, 84), np.uint8)

@@ -3,11 +3,21 @@
 from sb3_visgen import augmentations, envs, evaluation, layers
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.buffers import FrameStackReplayBuffer
-from sb3_visgen.callbacks import AccelerationCallback, ConsistencyCallback, EpisodeAugmentationCallback
 from sb3_visgen.distillation import robustify
 from sb3_visgen.evaluation import GeneralizationEvalCallback, evaluate_generalization
 from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
-from sb3_visgen.randomization import MonteCarloPredictor, NetworkRandomizationCallback
+from sb3_visgen.methods import (
+    AccelerationCallback,
+    ConsistencyCallback,
+    EpisodeAugmentationCallback,
+    ForwardPass,
+    MonteCarloPredictor,
+    NetworkRandomizationCallback,
+    PairedLossCallback,
+)
+from sb3_visgen.old_paths import register_old_paths as _register_old_paths
+
+_register_old_paths()
 
 __version__ = "0.1.0"
 
@@ -18,12 +28,14 @@ __all__ = [
     "DrQ",
     "DrQv2",
     "EpisodeAugmentationCallback",
+    "ForwardPass",
     "FrameStackReplayBuffer",
     "GeneralizationEvalCallback",
     "MonteCarloPredictor",
     "NetRandPPO",
     "NetRandSAC",
     "NetworkRandomizationCallback",
+    "PairedLossCallback",
     "RandomNetworkExtractor",
     "VisGenExtractor",
     "augmentations",

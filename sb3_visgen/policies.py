@@ -4,14 +4,16 @@ Policies that default to ``VisGenExtractor``, for rl-zoo configs.
 The zoo's ``-optimize`` replaces ``policy_kwargs``, and with them the extractor, but keeps ``policy``. So these
 classes take the extractor's arguments, and their own, in their name::
 
-    policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn={'p':5e-1})
+    policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn={'p':0.5})
 
-The arguments are Python literals. The zoo splits the name at its last dot, so write 0.5 as ``5e-1``.
+The arguments are Python literals. The unmodified zoo splits the name at its last dot, so there 0.5 is ``5e-1``.
 """
 
 import ast
 import copy
 import inspect
+import re
+from decimal import Decimal
 from functools import cache
 from typing import Any, ClassVar
 
@@ -19,11 +21,11 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.sac.policies import SACPolicy
 
-from sb3_visgen._checks import as_count
+from sb3_visgen.common.checks import as_count
 from sb3_visgen.extractors import VisGenExtractor
-from sb3_visgen.randomization import MonteCarloPredictor
+from sb3_visgen.methods import MonteCarloPredictor
 
-__all__ = ["VisGenLstmPolicy", "VisGenPolicy", "VisGenSACPolicy"]
+__all__ = ["CNSNPolicy", "NetRandPolicy", "VisGenLstmPolicy", "VisGenPolicy", "VisGenSACPolicy"]
 
 _EXTRACTOR_ARGUMENTS = inspect.signature(VisGenExtractor).parameters
 
@@ -67,8 +69,35 @@ class VisGenSACPolicy(_WithExtractor, SACPolicy):
     """For SAC, with any observation space."""
 
 
+class CNSNPolicy(VisGenPolicy):
+    """:class:`VisGenPolicy` with CrossNorm and SelfNorm."""
+
+    _named_kwargs: ClassVar[dict[str, Any]] = {"cnsn": True}
+
+
+class NetRandPolicy(VisGenPolicy):
+    """:class:`VisGenPolicy` with a random layer, for ``NetworkRandomizationCallback``."""
+
+    _named_kwargs: ClassVar[dict[str, Any]] = {"randomization": True}
+
+
+def without_decimal_points(name: str) -> str:
+    """Respell a policy's arguments with no dot, at which both the zoo and pickle would split its name."""
+
+    def respell(match: re.Match) -> str:
+        if match[1]:
+            return match[1].replace(".", r"\x2e")
+        _, digits, exponent = Decimal(match[0]).as_tuple()
+        return f"{''.join(map(str, digits))}e{exponent}"
+
+    base, parenthesis, arguments = name.partition("(")
+    return base + parenthesis + re.sub(r"""('[^']*'|"[^"]*")|(\d+\.\d*|\.\d+)(e[-+]?\d+)?""", respell, arguments)
+
+
 @cache
 def __getattr__(name: str) -> type[BasePolicy]:
+    if name != without_decimal_points(name):
+        return __getattr__(without_decimal_points(name))
     base, parenthesis, _ = name.partition("(")
     if not parenthesis or base not in __all__:
         raise AttributeError(f"{__name__} has no policy {name!r}. Choose from: {', '.join(__all__)}.")
@@ -80,4 +109,6 @@ def __getattr__(name: str) -> type[BasePolicy]:
     except (SyntaxError, ValueError):
         raise ValueError(f"Cannot read the policy {name!r}. Its arguments must be `name=literal` pairs.") from None
     # Saved models refer to the class by this name, and so come back here when they load.
-    return type(globals()[base])(name, (globals()[base],), {"_named_kwargs": kwargs, "__module__": __name__})
+    return type(globals()[base])(
+        name, (globals()[base],), {"_named_kwargs": globals()[base]._named_kwargs | kwargs, "__module__": __name__}
+    )

@@ -1,9 +1,11 @@
+import importlib
 import os
 
 import pytest
 
 # Tests run in parallel, as do the processes that they start.
 os.environ["OMP_NUM_THREADS"] = "1"
+pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_addoption(parser):
@@ -18,11 +20,31 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def require(request):
-    """Skip, naming what is missing, unless an env id can run here."""
-    from sb3_visgen.envs._registry import find
+    """Skip, naming what is missing, unless an env id can run here or a module can be imported. It returns the module."""
+    from sb3_visgen.envs.registry import find
 
-    def check(env_id):
-        if missing := find(env_id).requirements.missing():
-            (pytest.fail if request.config.getoption("--require-all") else pytest.skip)("; ".join(missing))
+    stop = pytest.fail if request.config.getoption("--require-all") else pytest.skip
+
+    def check(name):
+        if name.startswith("VisGen/"):
+            return stop("; ".join(missing)) if (missing := find(name).requirements.missing()) else None
+        try:
+            return importlib.import_module(name)
+        except ImportError as error:
+            stop(str(error))
 
     return check
+
+
+@pytest.fixture
+def user_module(tmp_path, monkeypatch):
+    """Write a module that this process can import, and a new one cannot."""
+
+    def write(source):
+        name = f"user_{tmp_path.name}".replace("-", "_")
+        (folder := tmp_path / "code").mkdir()
+        (folder / f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(folder)
+        return importlib.import_module(name)
+
+    return write

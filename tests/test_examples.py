@@ -1,5 +1,6 @@
 """The scripts in examples/, and the Python samples in the docs."""
 
+import importlib
 import re
 import runpy
 import subprocess
@@ -12,8 +13,8 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import sb3_visgen
-from sb3_visgen.cli import _sweep, main
-from sb3_visgen.experiments._configs import read_entry
+from sb3_visgen.cli import main, sweep
+from sb3_visgen.experiments.training.configs import read_entry
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -54,11 +55,14 @@ def test_colour_bias_on_a_folder(run_example, tmp_path):
 def test_samples_run(page, require, monkeypatch, tmp_path):
     """The samples of a page run in turn, with every budget cut to almost nothing."""
 
+    trained = []
+
     def cut(learn):
         def short(model, total_timesteps, *args, **kwargs):
             if isinstance(model, OnPolicyAlgorithm):
                 model.n_steps = model.rollout_buffer.buffer_size = 4
-            return learn(model, 4, *args, **kwargs)
+            trained.append(learn(model, 4, *args, **kwargs))
+            return model
 
         return short
 
@@ -73,8 +77,12 @@ def test_samples_run(page, require, monkeypatch, tmp_path):
     for sample in SAMPLES[page]:
         for env_id in re.findall(r"VisGen/[\w-]+", sample):
             require(env_id)
+        before = len(trained)
         exec(sample, namespace)
-    assert len(namespace) > 1
+        assert len(trained) - before >= sample.count(".learn(")
+    for model in trained:
+        action = model.predict(model.observation_space.sample())[0]
+        assert model.num_timesteps >= 4 and model.action_space.contains(action[()])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +90,7 @@ def test_samples_run(page, require, monkeypatch, tmp_path):
 )
 def test_documented_sweeps_have_configs_for_their_envs(command, monkeypatch, tmp_path):
     jobs = []
-    monkeypatch.setattr(_sweep, "run_locally", lambda todo, *args: jobs.extend(todo))
+    monkeypatch.setattr(sweep, "run_locally", lambda todo, *args: jobs.extend(todo))
     monkeypatch.chdir(tmp_path)
     main(subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"], text=True).splitlines()[1:])
     assert jobs
@@ -99,3 +107,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+
+
+def test_the_api_page_lists_the_public_names():
+    page = PAGES["api.md"].split("## For maintainers")[0]
+    names = {name for row in re.findall(r"(?m)^\| (`.*?) \| \[", page) for name in re.findall(r"`(\w+)`", row)}
+    modules = dict(re.findall(r"(?m)^\| `([\w.]+)` \| (`.*) \|", page))
+    assert names | modules.keys() >= set(sb3_visgen.__all__) >= names
+    for module, row in modules.items():
+        exported = importlib.import_module(f"sb3_visgen.{module}").__all__
+        assert set(re.findall(r"`(\w+)`", row)) == set(exported) - {"analysis"}
+
+
+def test_each_extension_takes_under_30_lines():
+    assert len(SAMPLES["extending.md"]) >= 3 and max(sample.count("\n") for sample in SAMPLES["extending.md"]) < 30

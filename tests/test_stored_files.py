@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -15,11 +16,11 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.save_util import load_from_pkl
 
 from sb3_visgen import CNSNExtractor, DrQ, DrQv2, NetRandPPO, NetRandSAC, VisGenExtractor
-from sb3_visgen._backbones import BACKBONES
+from sb3_visgen.backbones.convnets import BACKBONES
 from sb3_visgen.cli import main
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments._agents import Agent
-from tests.helpers import NoiseEnv, extractor_kwargs
+from sb3_visgen.experiments.runs.agents import Agent
+from tests.support.models import NoiseEnv, extractor_kwargs
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core")  # They were written with NumPy 1, which cannot read NumPy 2's.
 V1 = Path(__file__).parent / "fixtures" / "v1"
@@ -66,9 +67,9 @@ def test_a_stored_model_acts_as_it_did(name, expected):
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
-def test_weights_keep_their_names(backbone):
+def test_weights_keep_their_names(backbone, require):
     if backbone.startswith("resnet"):
-        pytest.importorskip("timm")
+        require("timm")
     assert layer_shapes(backbone) == json.loads((V1 / "layers.json").read_text())[backbone]
 
 
@@ -164,3 +165,22 @@ def test_weights_may_be_left_out_on_purpose():
     )
     cnsn.set_parameters({"policy": plain.policy.state_dict()}, exact_match=False)
     assert th.equal(cnsn.policy.action_net.weight, plain.policy.action_net.weight)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "extractors._extractor.CNSNExtractor",
+        "algorithms._drq_policies.DrQPolicy",
+        "buffers._frame_array.FrameArray",
+        "layers._cnsn.CNSN",
+        "augmentations._color.Recolor",
+        "envs._mujoco.dmc.DMCEnv",
+        "callbacks._consistency.ConsistencyCallback",
+        "callbacks.AccelerationCallback",
+        "randomization.MonteCarloPredictor",
+    ],
+)
+def test_pickles_find_classes_where_they_were(name):
+    module, _, kind = f"sb3_visgen.{name}".rpartition(".")
+    assert pickle.loads(f"c{module}\n{kind}\n.".encode()).__name__ == kind

@@ -1,5 +1,5 @@
 # DrQ with Network Randomization.
-# Run it with `sb3-visgen train`. All counts are agent steps, not frames.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: the settings of DMC-GB
 default: &default
@@ -17,8 +17,7 @@ default: &default
   n_steps: 1
   augmentation: shift
   policy_kwargs: {features_extractor_kwargs: {randomization: true}}
-  callback:
-    - sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]
 
 # The action repeat is 8 for cartpole and 4 for the others
 VisGen/DMC-walker-walk-v0: &dmc
@@ -33,7 +32,7 @@ VisGen/DMC-cheetah-run-v0: &medium
 VisGen/DMC-walker-run-v0: *medium
 
 # Small settings, for a CPU
-VisGen/CollectContinuous-v0:
+VisGen/CollectContinuous-v0: &collect
   <<: *default
   n_timesteps: 10_000
   buffer_size: 50_000
@@ -43,7 +42,7 @@ VisGen/CollectContinuous-v0:
   gamma: 0.9
   tau: 0.05
   n_steps: 3
+  augmentation: {shift: {pad: 2}}
   n_envs: 4
   initial_ent_coef: 0.02
-  augmentation: {shift: {pad: 2}}
   policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {randomization: true}}

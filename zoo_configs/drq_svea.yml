@@ -1,5 +1,5 @@
 # DrQ with SVEA (overlay).
-# Run it with `sb3-visgen train`. All counts are agent steps, not frames.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: the settings of DMC-GB
 default: &default
@@ -15,8 +15,8 @@ default: &default
   encoder_tau: 0.05
   train_freq: 1
   n_steps: 1
-  strong_augmentation: overlay
   augmentation: shift
+  strong_augmentation: overlay
 
 # The action repeat is 8 for cartpole and 4 for the others
 VisGen/DMC-walker-walk-v0: &dmc
@@ -31,7 +31,7 @@ VisGen/DMC-cheetah-run-v0: &medium
 VisGen/DMC-walker-run-v0: *medium
 
 # Small settings, for a CPU
-VisGen/CollectContinuous-v0:
+VisGen/CollectContinuous-v0: &collect
   <<: *default
   n_timesteps: 10_000
   buffer_size: 50_000
@@ -41,7 +41,7 @@ VisGen/CollectContinuous-v0:
   gamma: 0.9
   tau: 0.05
   n_steps: 3
+  augmentation: {shift: {pad: 2}}
   n_envs: 4
   initial_ent_coef: 0.02
-  augmentation: {shift: {pad: 2}}
   policy_kwargs: {net_arch: [256, 256]}

@@ -1,5 +1,5 @@
 # DrQ-v2 with SelfNorm alone.
-# Run it with `sb3-visgen train`. All counts are agent steps, not frames.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: the published settings
 default: &default
@@ -30,18 +30,18 @@ VisGen/DMC-walker-walk-v0: &walker
 VisGen/DMC-walker-stand-v0: *walker
 
 # 1.5M frames
-VisGen/DMC-cheetah-run-v0:
+VisGen/DMC-cheetah-run-v0: &cheetah_run
   <<: *dmc
   n_timesteps: 750_000
   exploration_steps: 500_000
 
-VisGen/DMC-walker-run-v0:
+VisGen/DMC-walker-run-v0: &walker_run
   <<: *walker
   n_timesteps: 750_000
   exploration_steps: 500_000
 
 # Pass --eval-freq -1, unless a second server runs the evaluation
-VisGen/Carla-Highway-v0:
+VisGen/Carla-Highway-v0: &carla
   <<: *default
   n_timesteps: 200_000
   buffer_size: 100_000
@@ -52,7 +52,7 @@ VisGen/Carla-Highway-v0:
   augmentation: {shift: {n_views: 3}}
 
 # Small settings, for a CPU
-VisGen/CollectContinuous-v0:
+VisGen/CollectContinuous-v0: &collect
   <<: *default
   n_timesteps: 12_000
   buffer_size: 50_000
@@ -63,8 +63,8 @@ VisGen/CollectContinuous-v0:
   tau: 0.05
   train_freq: 1
   exploration_steps: 4000
+  augmentation: {shift: {pad: 1}}
   n_envs: 4
   env_kwargs: {image_size: 32}
   exploration_final_std: 0.3
-  augmentation: {shift: {pad: 1}}
   policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: {cross_norm: false}}}

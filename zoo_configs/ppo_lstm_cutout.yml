@@ -1,8 +1,8 @@
 # RecurrentPPO with cutout.
-# A policy's arguments are in its name, so that -optimize keeps them. Write 0.5 as 5e-1 there.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: a starting point, not tuned
-default:
+default: &default
   policy: sb3_visgen.policies.VisGenLstmPolicy
   n_timesteps: 1_000_000
   n_envs: 16
@@ -11,11 +11,10 @@ default:
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback:
-    - sb3_visgen.EpisodeAugmentationCallback: {augmentation: cutout}
+  callback: [{sb3_visgen.EpisodeAugmentationCallback: {augmentation: cutout}}]
 
 # Appendix I names a CNN and an LSTM. The settings are ours.
-VisGen/Lift-v0:
+VisGen/Lift-v0: &lift
   policy: sb3_visgen.policies.VisGenLstmPolicy
   n_timesteps: 20_000_000
   n_envs: 16
@@ -26,5 +25,4 @@ VisGen/Lift-v0:
   gamma: 0.995
   gae_lambda: 0.97
   normalize: {norm_obs: true, norm_reward: true, norm_obs_keys: [proprioception]}
-  callback:
-    - sb3_visgen.EpisodeAugmentationCallback: {augmentation: cutout}
+  callback: [{sb3_visgen.EpisodeAugmentationCallback: {augmentation: cutout}}]

@@ -1,8 +1,8 @@
 # RecurrentPPO with dropout.
-# A policy's arguments are in its name, so that -optimize keeps them. Write 0.5 as 5e-1 there.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: a starting point, not tuned
-default:
+default: &default
   policy: sb3_visgen.policies.VisGenLstmPolicy(dropout=1e-1)
   n_timesteps: 1_000_000
   n_envs: 16
@@ -13,7 +13,7 @@ default:
   ent_coef: 0.01
 
 # Appendix I names a CNN and an LSTM. The settings are ours.
-VisGen/Lift-v0:
+VisGen/Lift-v0: &lift
   policy: sb3_visgen.policies.VisGenLstmPolicy(dropout=1e-1)
   n_timesteps: 20_000_000
   n_envs: 16

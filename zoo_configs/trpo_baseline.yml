@@ -1,5 +1,5 @@
 # TRPO with no method.
-# A policy's arguments are in its name, so that -optimize keeps them. Write 0.5 as 5e-1 there.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: a starting point, not tuned
 default: &default
@@ -16,8 +16,8 @@ default: &default
   learning_rate: 0.001
 
 # Appendix J: a 32x32 ReLU policy and a linear value function. The other settings are ours.
-VisGen/Hopper-Dynamics-v0:
+VisGen/Hopper-Dynamics-v0: &hopper
   <<: *default
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, mlp_arch=())
   n_timesteps: 3_000_000
-  policy_kwargs: "dict(net_arch=dict(pi=[32, 32], vf=[]), activation_fn=nn.ReLU)"
+  policy_kwargs: dict(net_arch=dict(pi=[32, 32], vf=[]), activation_fn=nn.ReLU)

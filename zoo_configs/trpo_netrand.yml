@@ -1,5 +1,5 @@
-# TRPO with the random layer. It cannot take the feature matching loss.
-# A policy's arguments are in its name, so that -optimize keeps them. Write 0.5 as 5e-1 there.
+# TRPO with Network Randomization.
+# Generated from config_tables/ by `make configs`.
 
 # Your own env: a starting point, not tuned
 default: &default
@@ -14,14 +14,12 @@ default: &default
   cg_damping: 0.1
   n_critic_updates: 20
   learning_rate: 0.001
-  callback:
-    - sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0}
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0}}]
 
 # Appendix J: a 32x32 ReLU policy and a linear value function. The other settings are ours.
-VisGen/Hopper-Dynamics-v0:
+VisGen/Hopper-Dynamics-v0: &hopper
   <<: *default
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, mlp_arch=(), randomization=True)
   n_timesteps: 3_000_000
-  callback:
-    - sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}
-  policy_kwargs: "dict(net_arch=dict(pi=[32, 32], vf=[]), activation_fn=nn.ReLU)"
+  policy_kwargs: dict(net_arch=dict(pi=[32, 32], vf=[]), activation_fn=nn.ReLU)
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}}]

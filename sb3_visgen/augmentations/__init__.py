@@ -2,25 +2,30 @@
 Batched image augmentations, as ``nn.Module``s that know nothing of Stable-Baselines3.
 
 They take (batch, frames * channels, height, width) in [0, 1], change all frames of a sample alike, stay on its
-device and never write to it. Wherever an augmentation is an argument, it is a name, a ``{name: options}`` dict,
-or a list of those to apply in turn.
+device and never write to it. Wherever an augmentation is an argument, it is a name, a dotted path, a class, an
+instance, any function or module on image batches, a ``{name: options}`` dict, or a list of those to apply in turn.
 """
 
-from sb3_visgen.augmentations._base import Augmentation
-from sb3_visgen.augmentations._color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
-from sb3_visgen.augmentations._geometric import Crop, Shift
-from sb3_visgen.augmentations._overlay import Overlay, ShiftedOverlay
+from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.augmentations.color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
+from sb3_visgen.augmentations.geometric import Crop, Shift
+from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
+from sb3_visgen.augmentations.spec import Compose, OneOf
+from sb3_visgen.augmentations.transform import Transform
 
 __all__ = [
     "Augmentation",
     "ColorJitter",
+    "Compose",
     "Convolution",
     "Crop",
     "Cutout",
     "Greyout",
     "Inversion",
+    "OneOf",
     "Overlay",
     "Recolor",
     "Shift",
     "ShiftedOverlay",
+    "Transform",
 ]

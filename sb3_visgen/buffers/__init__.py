@@ -1,5 +1,5 @@
 """Replay buffers."""
 
-from sb3_visgen.buffers._replay import FrameStackReplayBuffer
+from sb3_visgen.buffers.replay import FrameStackReplayBuffer
 
 __all__ = ["FrameStackReplayBuffer"]

@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from sb3_visgen import __version__
 
-# Each command is the function `run` of the module `_<name>`, and takes the remaining arguments.
+# Each command is the function `run` of the module of its name, and takes the remaining arguments.
 _COMMANDS = {
     "demo": "train plain PPO and both methods on Collect, robustify the plain agent, and compare them",
     "train": "rl-zoo's train, with checkpoints; -conf also takes the name of a shipped config, such as ppo_cnsn",
@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("command", choices=_COMMANDS, metavar="command")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see sb3-visgen COMMAND --help")
     args = parser.parse_args(argv)
-    module = importlib.import_module(f"sb3_visgen.cli._{args.command}")
+    module = importlib.import_module(f"sb3_visgen.cli.{args.command}")
     try:
         module.run(args.arguments)
     except (ValueError, OSError, ImportError, MemoryError, FloatingPointError, gym.error.Error) as error:

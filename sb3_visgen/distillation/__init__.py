@@ -1,5 +1,5 @@
 """Make a trained agent robust by distillation."""
 
-from sb3_visgen.distillation._robustify import robustify
+from sb3_visgen.distillation.distill import robustify
 
 __all__ = ["robustify"]

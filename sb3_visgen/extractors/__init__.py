@@ -1,5 +1,5 @@
 """Features extractors for ``policy_kwargs``."""
 
-from sb3_visgen.extractors._extractor import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
+from sb3_visgen.extractors.extractor import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
 
 __all__ = ["CNSNExtractor", "RandomNetworkExtractor", "VisGenExtractor"]

@@ -1,6 +1,7 @@
-# DrQ-v2 with no method, reduced to minutes on one core. See docs/results.md.
+# DrQ-v2, reduced to minutes on one core, with no method.
+# Generated from config_tables/ by `make configs`.
 
-VisGen/DMC-cartpole-swingup-v0:
+VisGen/DMC-cartpole-swingup-v0: &small_dmc
   policy: CnnPolicy
   n_timesteps: 24_000
   env_kwargs: {image_size: 40, action_repeat: 12, fast_render: true}
@@ -17,5 +18,4 @@ VisGen/DMC-cartpole-swingup-v0:
   exploration_final_std: 0.4
   augmentation: {shift: {pad: 1}}
   policy_kwargs: {net_arch: [256, 256]}
-  callback:
-    - sb3_visgen.AccelerationCallback: {bfloat16: true}
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}]

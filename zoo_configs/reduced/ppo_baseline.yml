@@ -1,6 +1,7 @@
-# PPO with no method, reduced to minutes on one core. See docs/results.md.
+# PPO, reduced to minutes on one core, with no method.
+# Generated from config_tables/ by `make configs`.
 
-VisGen/CoinRun-Small-v0:
+VisGen/CoinRun-Small-v0: &small_coinrun
   policy: sb3_visgen.policies.VisGenPolicy
   n_timesteps: 240_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
@@ -13,10 +14,10 @@ VisGen/CoinRun-Small-v0:
   ent_coef: 0.02
   vf_coef: 0.1
   vec_env_wrapper: sb3_visgen.envs.native_pool
-  callback:
-    - sb3_visgen.AccelerationCallback: {bfloat16: true}
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}]
 
-VisGen/CartPole-Dynamics-v0:
+# Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
+VisGen/CartPole-Dynamics-v0: &small_cartpole
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False)
   n_timesteps: 100_000
   n_envs: 8

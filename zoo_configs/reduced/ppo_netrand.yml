@@ -1,6 +1,7 @@
-# PPO with Network Randomization, reduced to minutes on one core. See docs/results.md.
+# PPO, reduced to minutes on one core, with Network Randomization.
+# Generated from config_tables/ by `make configs`.
 
-VisGen/CoinRun-Small-v0:
+VisGen/CoinRun-Small-v0: &small_coinrun
   policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'mask':(0,0,13,26)})
   n_timesteps: 240_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
@@ -13,11 +14,10 @@ VisGen/CoinRun-Small-v0:
   ent_coef: 0.02
   vf_coef: 0.1
   vec_env_wrapper: sb3_visgen.envs.native_pool
-  callback:
-    - sb3_visgen.AccelerationCallback: {bfloat16: true}
-    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2]}
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, {sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2]}}]
 
-VisGen/CartPole-Dynamics-v0:
+# Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
+VisGen/CartPole-Dynamics-v0: &small_cartpole
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
   n_timesteps: 100_000
   n_envs: 8
@@ -25,5 +25,4 @@ VisGen/CartPole-Dynamics-v0:
   batch_size: 256
   n_epochs: 10
   learning_rate: 0.0003
-  callback:
-    - sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}}]

@@ -1,6 +1,7 @@
-# PPO with the random layer, without feature matching, reduced to minutes on one core. See docs/results.md.
+# PPO, reduced to minutes on one core, with the random layer, without feature matching.
+# Generated from config_tables/ by `make configs`.
 
-VisGen/CoinRun-Small-v0:
+VisGen/CoinRun-Small-v0: &small_coinrun
   policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False,'mask':(0,0,13,26)})
   n_timesteps: 240_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
@@ -13,6 +14,15 @@ VisGen/CoinRun-Small-v0:
   ent_coef: 0.02
   vf_coef: 0.1
   vec_env_wrapper: sb3_visgen.envs.native_pool
-  callback:
-    - sb3_visgen.AccelerationCallback: {bfloat16: true}
-    - sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2], fm_coef: 0.0}
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, {sb3_visgen.NetworkRandomizationCallback: {warmup: [0.1, 0.2], fm_coef: 0.0}}]
+
+# Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
+VisGen/CartPole-Dynamics-v0: &small_cartpole
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
+  n_timesteps: 100_000
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 10
+  learning_rate: 0.0003
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}}]

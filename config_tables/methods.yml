@@ -1,0 +1,185 @@
+# What each method changes. `make configs` writes zoo_configs/<algorithm>_<method>.yml for each of its algorithms.
+#
+# A method has:
+#   title, algorithms
+#   combines:  other methods, whose changes come first
+#   extractor: arguments of VisGenExtractor, or of the policy
+#   settings:  rl-zoo's hyperparameters
+#   callbacks: the arguments of each callback
+#   where:     further changes for an algorithm, a protocol or a tag of protocols.yml, applied in this order
+
+baseline:
+  title: no method
+  algorithms: [ppo, ppo_lstm, trpo, sac, drq, drqv2, reduced/ppo, reduced/drqv2]
+
+# CrossNorm and SelfNorm, and their ablations
+
+cnsn:
+  title: CrossNorm and SelfNorm
+  algorithms: [ppo, sac, drq, drqv2, reduced/ppo, reduced/drqv2]
+  extractor: {cnsn: true}
+  where:
+    small_dmc: {extractor: {cnsn: {p: 0.25, batch_norm: false}}}  # The published settings do not learn in so few steps.
+cnsn_before:
+  title: CNSN before each convolution
+  algorithms: [drq]
+  extractor: {cnsn: {placement: before}}
+cnsn_nocrop:
+  title: CNSN without cropping
+  algorithms: [drq, drqv2]
+  extractor: {cnsn: {crop: false}}
+crossnorm:
+  title: CrossNorm alone
+  algorithms: [drq, drqv2]
+  extractor: {cnsn: {self_norm: false}}
+selfnorm:
+  title: SelfNorm alone
+  algorithms: [drq, drqv2]
+  extractor: {cnsn: {cross_norm: false}}
+
+# Network Randomization, and its ablations
+
+netrand:
+  title: Network Randomization
+  algorithms: [ppo, ppo_lstm, trpo, sac, drq, drqv2, reduced/ppo]
+  extractor: {randomization: true}
+  callbacks: {NetworkRandomizationCallback: {}}
+  where:
+    sac: &off_policy {callbacks: {NetworkRandomizationCallback: {redraw_interval: 100}}}
+    drq: *off_policy
+    drqv2: *off_policy
+    trpo: &no_fm {callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0}}}  # TRPO cannot take the loss.
+    published:
+      extractor: {randomization: {residual: false}}
+      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1, warmup: null, per_env: false}}
+    coinrun:
+      extractor: &velocity_boxes {randomization: {residual: false, mask: [0, 0, 13, 26]}}
+    states:
+      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}}
+    small_coinrun:
+      extractor: *velocity_boxes
+      callbacks: {NetworkRandomizationCallback: {warmup: [0.1, 0.2]}}
+    small_cartpole:
+      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}}
+netrand_nofm:
+  <<: *no_fm
+  title: the random layer, without feature matching
+  algorithms: [ppo, reduced/ppo]
+  combines: [netrand]
+netrand_mid:
+  title: the random layer after the second stage, without feature matching (Appendix D)
+  algorithms: [ppo]
+  combines: [netrand_nofm]
+  extractor: {randomization: {residual: false, position: 2}}
+  where: &images_only
+    states: {extractor: {image_keys: [observation]}}  # It is then refused, where it would silently do nothing.
+netrand_residual:
+  title: a residual random layer after the first stage, without feature matching (Appendix D)
+  algorithms: [ppo]
+  combines: [netrand_nofm]
+  extractor: {randomization: {position: 1, residual: true}}
+  where:
+    <<: *images_only
+    published: {extractor: {randomization: {residual: true, position: 1}}}
+netrand_cnsn:
+  title: Network Randomization and CNSN
+  algorithms: [ppo]
+  combines: [cnsn, netrand]
+
+# Regularisers and backbones
+
+batchnorm:
+  title: BatchNorm
+  algorithms: [ppo, ppo_lstm, drq]
+  extractor: {batch_norm: true}
+dropout:
+  title: dropout
+  algorithms: [ppo, ppo_lstm]
+  extractor: {dropout: 0.1}
+l2:
+  title: L2 regularisation
+  algorithms: [ppo, ppo_lstm]
+  extractor: {optimizer_kwargs: {weight_decay: 0.0001, eps: 0.00001}}
+specnorm:
+  title: spectral norm
+  algorithms: [drq]
+  extractor: {spectral_norm: true}
+pooled:
+  title: pooled IMPALA in place of the backbone
+  algorithms: [ppo]
+  extractor: {backbone: impala_pooled}
+  where: *images_only
+pieg:
+  title: PIE-G's frozen ResNet-50
+  algorithms: [drqv2]
+  combines: [svea]
+  extractor: {backbone: resnet50}
+pieg_cnsn:
+  title: PIE-G on a ResNet-50 that was pretrained with CNSN. Put that checkpoint (Tang et al. 2021) where `pretrained` says
+  algorithms: [drqv2]
+  combines: [pieg]
+  extractor: {pretrained: resnet50_cnsn.pth}
+
+# Augmentation
+
+cutout:
+  title: cutout
+  algorithms: [ppo, ppo_lstm]
+  callbacks: {EpisodeAugmentationCallback: {augmentation: cutout}}
+greyout:
+  title: greyout, in training and after
+  algorithms: [ppo, ppo_lstm]
+  extractor: {augmentation: greyout}
+inversion:
+  title: inversion
+  algorithms: [ppo, ppo_lstm]
+  callbacks: {EpisodeAugmentationCallback: {augmentation: inversion}}
+jitter:
+  title: colour jitter
+  algorithms: [ppo, ppo_lstm, reduced/ppo]
+  callbacks: {EpisodeAugmentationCallback: {augmentation: color_jitter}}
+drac:
+  title: DrAC's consistency loss
+  algorithms: [ppo]
+  callbacks: {ConsistencyCallback: {augmentation: convolution, coef: 0.1}}
+rad:
+  title: RAD's crop in place of the shift
+  algorithms: [drq]
+  settings: {augmentation: {crop: {size: 84}}}
+  where:
+    dmc_gb: {settings: {env_kwargs: {image_size: 100}}}
+    collect: {settings: {augmentation: {crop: {size: 44}}}}
+rad_cnsn:
+  title: RAD's crop and CNSN
+  algorithms: [drq]
+  combines: [rad, cnsn]
+soda:
+  title: SODA
+  algorithms: [drq]
+  combines: [rad]
+  settings: {soda: true}
+soda_cnsn:
+  title: SODA and CNSN
+  algorithms: [drq]
+  combines: [soda, cnsn]
+svea:
+  title: SVEA (overlay)
+  algorithms: [drq, drqv2]
+  settings: {strong_augmentation: overlay}
+svea_cnsn:
+  title: SVEA (overlay) and CNSN
+  algorithms: [drq, drqv2]
+  combines: [svea, cnsn]
+svea_conv:
+  title: SVEA (random convolution)
+  algorithms: [drq, drqv2]
+  settings: {strong_augmentation: convolution}
+shifted_overlay:
+  title: SVEA and a moving overlay
+  algorithms: [drqv2]
+  settings: {strong_augmentation: shifted_overlay}
+sada:
+  title: SADA
+  algorithms: [drqv2]
+  combines: [svea]
+  settings: {augment_actor: true}

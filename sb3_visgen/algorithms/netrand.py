@@ -1,0 +1,149 @@
+"""PPO and SAC with Network Randomization built in."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch as th
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
+from stable_baselines3.sac.policies import SACPolicy
+
+from sb3_visgen.algorithms.loading import StrictLoadingMixin
+from sb3_visgen.common.checks import own_arguments
+from sb3_visgen.extractors import RandomNetworkExtractor
+from sb3_visgen.methods import NetworkRandomizationCallback
+
+_SETTINGS = ("fm_coef", "clean_prob", "warmup", "per_env", "redraw_interval")
+
+
+class NetRandMixin(StrictLoadingMixin):
+    """Saves the settings of a ``NetworkRandomizationCallback`` with the model, and adds one to every run."""
+
+    def __init__(self, **arguments: Any) -> None:
+        vars(self).update({name: arguments.pop(name) for name in _SETTINGS})
+        super().__init__(**arguments)
+
+    def _setup_model(self) -> None:
+        self.policy_kwargs = {"features_extractor_class": RandomNetworkExtractor, **self.policy_kwargs}
+        super()._setup_model()  # type: ignore[safe-super]
+        self._randomization().setup()  # Bad settings fail here, before any training.
+
+    def _randomization(self) -> NetworkRandomizationCallback:
+        callback = NetworkRandomizationCallback(**{name: getattr(self, name) for name in _SETTINGS})
+        callback.init_callback(self)
+        return callback
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        both = CallbackList([self._randomization(), super()._init_callback(callback, progress_bar)])
+        both.model = self
+        return both
+
+    def train(self, *args: Any, **kwargs: Any) -> None:
+        with ExitStack() as stack:
+            if not any(getattr(module, "kernels_are_drawn", False) for module in self.policy.modules()):
+                (callback := self._randomization()).setup()  # This call does not come from `learn`.
+                callback.redraw()
+                stack.enter_context(callback.while_updating())
+            super().train(*args, **kwargs)  # type: ignore[misc]
+
+
+class NetRandPPO(NetRandMixin, PPO):
+    """
+    PPO with Network Randomization. The extractor defaults to ``RandomNetworkExtractor``.
+
+    It takes PPO's arguments and those of ``NetworkRandomizationCallback``, and saves both.
+
+    Paper: https://arxiv.org/abs/1910.05396
+    """
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        clip_range: float | Schedule = 0.2,
+        clip_range_vf: float | Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: float = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float = 0.5,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        rollout_buffer_class: type[RolloutBuffer] | None = None,
+        rollout_buffer_kwargs: dict[str, Any] | None = None,
+        target_kl: float | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        fm_coef: float = 0.002,
+        clean_prob: float | Schedule = 0.1,
+        warmup: Sequence[float] | None = None,
+        per_env: bool = True,
+        redraw_interval: int | None = None,
+    ) -> None:
+        super().__init__(**own_arguments(locals()))
+
+
+class NetRandSAC(NetRandMixin, SAC):
+    """
+    SAC with Network Randomization. The extractor defaults to ``RandomNetworkExtractor``.
+
+    It takes SAC's arguments and those of ``NetworkRandomizationCallback``, and saves both.
+    ``redraw_interval`` defaults to 1,000 environment steps.
+
+    Paper: https://arxiv.org/abs/1910.05396
+    """
+
+    def __init__(
+        self,
+        policy: str | type[SACPolicy],
+        env: GymEnv | str | None,
+        learning_rate: float | Schedule = 3e-4,
+        buffer_size: int = 1_000_000,  # 1e6
+        learning_starts: int = 100,
+        batch_size: int = 256,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        ent_coef: str | float = "auto",
+        target_update_interval: int = 1,
+        target_entropy: str | float = "auto",
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        fm_coef: float = 0.002,
+        clean_prob: float | Schedule = 0.1,
+        warmup: Sequence[float] | None = None,
+        per_env: bool = True,
+        redraw_interval: int = 1000,
+    ) -> None:
+        super().__init__(**own_arguments(locals()))

@@ -1,0 +1,138 @@
+"""What all augmentations share."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch as th
+from torch import nn
+
+from sb3_visgen.common.checks import as_number, check_choice
+from sb3_visgen.common.random_streams import default_rng, is_traced, uniform
+
+
+class Augmentation(nn.Module):
+    """
+    Changes each sample by its own draw in training mode. In eval mode it is the identity, unless it says otherwise.
+
+    A subclass overrides :meth:`transform`, and sets ``n_draws`` to the number of U(0, 1) values that it needs for one
+    sample. It sets ``geometric`` if it only moves pixels, and then gets all channels, in any dtype and range.
+
+    :param p: Probability that a sample is changed
+    :param frame_channels: Channels of one frame: 1 (grey), 3 (RGB) or 4 (RGB-D, whose depth only moves)
+    :param rng: Source of all random draws. By default, a private generator seeded from torch's.
+    """
+
+    geometric = False
+    n_draws = 0
+
+    def __init__(self, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None) -> None:
+        super().__init__()
+        check_choice("frame_channels", frame_channels, (1, 3, 4))
+        self.p = as_number("p", p, high=1.0)
+        self.frame_channels = frame_channels
+        self.rng = default_rng(rng)
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        """
+        :param x: Colours in [0, 1] as (batch, frames, 1 or 3, height, width), or if geometric the images. Do not write to it.
+        :param draws: Of shape (batch, ``n_draws``)
+        :return: The changed ``x``
+        """
+        raise NotImplementedError(f"{type(self).__name__} must override `transform`.")
+
+    def observe(self, images: th.Tensor) -> None:
+        """Learn from a batch of training images, before any augmentation changes it."""
+
+    def evaluate(self, images: th.Tensor) -> th.Tensor:
+        """:return: What an agent sees of ``images`` when it acts"""
+        return images
+
+    def prepare(self) -> None:
+        """Read any files, so that a missing one is found before training does any work."""
+
+    def sample(self, n: int) -> th.Tensor:
+        """:return: Draws for ``n`` samples. Pass them to ``forward`` to repeat the same change."""
+        return uniform(self.rng, (n, 1 + self.n_draws), th.device("cpu"))
+
+    def forward(self, images: th.Tensor, draws: th.Tensor | None = None) -> th.Tensor:
+        if images.dim() != 4 or (not self.geometric and images.shape[1] % self.frame_channels):
+            raise ValueError(
+                f"Expected (batch, a multiple of {self.frame_channels} channels, height, width), got {tuple(images.shape)}. "
+                "Check `frame_channels`."
+            )
+        if not (self.geometric or images.is_floating_point()):
+            raise ValueError(f"{type(self).__name__} takes floats in [0, 1], got {images.dtype}.")
+        if draws is None:
+            if not self.training:
+                return self.evaluate(images)
+            draws = uniform(self.rng, (len(images), 1 + self.n_draws), images.device)
+        if self.p == 1:
+            return self._change(images, draws[:, 1:])
+        return change_rows(draws[:, 0] < self.p, self._change, images, draws[:, 1:], self.evaluate(images))
+
+    def _change(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        draws = draws.to(images.device, non_blocking=True)
+        if self.geometric:
+            return self.transform(images, draws)
+        frames = images.unflatten(1, (-1, self.frame_channels))
+        colors = self.transform(frames[:, :, :3], draws).to(images.dtype)
+        return (th.cat([colors, frames[:, :, 3:]], dim=2) if self.frame_channels == 4 else colors).flatten(1, 2)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # A pickle of its own, so that a model still loads where the user's code cannot be imported.
+        changes_acting = type(self).evaluate is not Augmentation.evaluate
+        return _unpickle, (cloudpickle.dumps((type(self), self.__getstate__())), type(self).__name__, changes_acting)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Augmentation":
+        memo[id(self)] = duplicate = object.__new__(type(self))
+        duplicate.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return duplicate
+
+
+class Unavailable(Augmentation):
+    """Stands in for an augmentation whose code is absent. Its agent can act and be saved again, but cannot train."""
+
+    geometric = True
+
+    def __init__(self, name: str, error: Exception, pickled: bytes = b"") -> None:
+        super().__init__(rng=np.random.default_rng(0))
+        self.name, self.pickled = name, pickled
+        self.problem = f"The augmentation {name} is needed for training, but cannot be imported: {error}"
+
+    def prepare(self, *_: Any, **__: Any) -> Any:
+        raise ImportError(self.problem)
+
+    transform = prepare
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (_unpickle, (self.pickled, self.name, False)) if self.pickled else super().__reduce_ex__(protocol)
+
+
+def _unpickle(pickled: bytes, name: str, changes_acting: bool) -> Augmentation:
+    """Saved models refer to this function by its name."""
+    try:
+        kind, state = cloudpickle.loads(pickled)
+    except (ImportError, AttributeError) as error:
+        if changes_acting:
+            raise ImportError(f"This agent acts through the augmentation {name}, which cannot be imported: {error}") from error
+        return Unavailable(name, error, pickled)
+    (augmentation := object.__new__(kind)).__setstate__(state)
+    return augmentation
+
+
+def change_rows(chosen: th.Tensor, change: Callable, images: th.Tensor, draws: th.Tensor, others: th.Tensor) -> th.Tensor:
+    """``change(images, draws)`` in the chosen rows, and ``others`` in the rest."""
+    if is_traced(images.device):
+        return th.where(chosen[:, None, None, None], change(images, draws), others)
+    if not len(rows := chosen.nonzero()[:, 0]):
+        return others
+    draws, rows = draws[rows], rows.to(images.device, non_blocking=True)
+    return others.index_copy(0, rows, change(images[rows], draws))
+
+
+def per_sample(values: th.Tensor) -> th.Tensor:
+    """Shape one number per sample to broadcast over frames."""
+    return values.view(-1, 1, 1, 1, 1)

@@ -1,0 +1,78 @@
+"""Augmentations that move pixels."""
+
+import numpy as np
+import torch as th
+import torch.nn.functional as F
+
+from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.common.checks import as_count
+
+
+class _Window(Augmentation):
+    geometric = True
+    n_draws = 2
+    n_views: int
+
+    def _split(self, images: th.Tensor) -> th.Tensor:
+        """Move views that lie side by side into the channels."""
+        if images.shape[3] % self.n_views:
+            raise ValueError(f"An image {images.shape[3]} pixels wide does not hold `n_views={self.n_views}` equal views.")
+        return images.unflatten(3, (self.n_views, -1)).movedim(3, 2).flatten(1, 2)
+
+    def _join(self, views: th.Tensor) -> th.Tensor:
+        return views.unflatten(1, (-1, self.n_views)).movedim(2, 3).flatten(3)
+
+    def _random_window(self, views: th.Tensor, height: int, width: int, draws: th.Tensor) -> th.Tensor:
+        windows = views.unfold(2, height, 1).unfold(3, width, 1)
+        top, left = (draws[:, 0] * windows.shape[2]).long(), (draws[:, 1] * windows.shape[3]).long()
+        return self._join(windows[th.arange(len(views), device=views.device), :, top, left])
+
+
+class Shift(_Window):
+    """
+    DrQ's shift: repeat the border, and crop back to the original size at a random place.
+
+    :param pad: Largest shift in pixels
+    :param n_views: Number of cameras joined side by side. They shift alike, and none bleeds into the next.
+    """
+
+    def __init__(
+        self, pad: int = 4, n_views: int = 1, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(p, frame_channels, rng)
+        self.n_views = as_count("n_views", n_views)
+        self.pad = as_count("pad", pad, minimum=0)
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        views = self._split(x)
+        return self._random_window(F.pad(views, [self.pad] * 4, mode="replicate"), views.shape[2], views.shape[3], draws)
+
+
+class Crop(_Window):
+    """
+    RAD's crop: a random square in training mode, and the central one in eval mode.
+
+    :param size: Side of the square
+    :param n_views: Number of cameras joined side by side. Each is cropped alike.
+    """
+
+    def __init__(
+        self, size: int = 84, n_views: int = 1, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(p, frame_channels, rng)
+        self.n_views = as_count("n_views", n_views)
+        self.size = as_count("size", size)
+
+    def _split(self, images: th.Tensor) -> th.Tensor:
+        views = super()._split(images)
+        if min(views.shape[2:]) < self.size:
+            raise ValueError(f"Cannot crop `size={self.size}` from {views.shape[2]}x{views.shape[3]} pixels.")
+        return views
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return self._random_window(self._split(x), self.size, self.size, draws)
+
+    def evaluate(self, images: th.Tensor) -> th.Tensor:
+        views = self._split(images)
+        top, left = ((side - self.size) // 2 for side in views.shape[2:])
+        return self._join(views[:, :, top : top + self.size, left : left + self.size])

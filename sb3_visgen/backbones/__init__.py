@@ -1,0 +1,1 @@
+"""The networks inside the extractor. They know nothing of Stable-Baselines3."""

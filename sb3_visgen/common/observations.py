@@ -1,0 +1,47 @@
+"""Treat Dict observations and plain ones alike, as arrays or as tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+
+# The key under which an observation that is no Dict is treated as one.
+ONLY_KEY = "observation"
+
+
+def space_entries(space: spaces.Space) -> dict[str, spaces.Space]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY_KEY: space}
+
+
+def space_shapes(space: spaces.Space) -> dict[str, tuple[int, ...] | None]:
+    return {key: entry.shape for key, entry in space_entries(space).items()}
+
+
+def to_entries(observations: Any) -> dict[str, Any]:
+    """A new dict of the same arrays."""
+    return dict(observations) if isinstance(observations, dict) else {ONLY_KEY: observations}
+
+
+def from_entries(entries: dict[str, Any], like: Any) -> Any:
+    """The inverse of ``to_entries(like)``."""
+    return entries if isinstance(like, dict) else entries[ONLY_KEY]
+
+
+def map_entries(function: Callable[[Any], Any], observations: Any) -> Any:
+    return from_entries({key: function(value) for key, value in to_entries(observations).items()}, observations)
+
+
+def take_rows(batch: Any, index: int | list[int]) -> Any:
+    return map_entries(lambda value: value[index], batch)
+
+
+def count_rows(batch: Any) -> int:
+    return len(next(iter(to_entries(batch).values())))
+
+
+def unpadded_rows(batch: Any, image_keys: Sequence[str]) -> th.Tensor:
+    """False for rows whose images (or vectors, if there are none) are all zero, which is how RecurrentPPO pads."""
+    entries = to_entries(batch)
+    rows = [entries[key].detach().reshape(len(entries[key]), -1) for key in image_keys or entries]
+    return th.stack([(row.amax(1) != 0) | (row.amin(1) != 0) for row in rows]).any(0)

@@ -1,0 +1,95 @@
+"""How the DMControl Generalization Benchmark changes a scene: its colour sets and its green screen."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from PIL import Image
+
+from sb3_visgen.envs.colors import jitter, to_uint8
+from sb3_visgen.envs.mujoco.camera import Camera
+
+_GREEN = to_uint8((0.2, 0.8, 0.2))
+_N_COLOR_SETS = 100
+_MAX_COLOR_FILE_BYTES = 10_000_000
+
+
+class ColorSet(NamedTuple):
+    """RGB colours in [0, 1], under the keys of the benchmark's files."""
+
+    self_rgb: np.ndarray
+    grid_rgb1: np.ndarray
+    grid_rgb2: np.ndarray
+    skybox_rgb: np.ndarray
+
+
+def generate_colors(split: str) -> list[ColorSet]:
+    """A fixed list of sets, with the noise that fits the benchmark's."""
+    defaults = [(0.7, 0.5, 0.3), (0.1, 0.2, 0.3), (0.4, 0.6, 0.8)]
+    draws = jitter([defaults] * _N_COLOR_SETS, split, np.random.default_rng(list(split.encode())))
+    return [ColorSet(body, grid, (grid + 0.1).clip(max=1.0), sky) for body, grid, sky in draws]
+
+
+def official_path(data_dir: str | os.PathLike, name: str) -> Path:
+    """Find an entry in the benchmark's data folder, or in a clone of its repository."""
+    root = Path(data_dir).expanduser()
+    path = (root / "src/env/data" if (root / "src/env/data").is_dir() else root) / name
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{path} does not exist. `data_dir` must hold DMC-GB's data; for other files use `backgrounds`."
+        )
+    return path
+
+
+def read_colors(path: Path) -> list[ColorSet]:
+    """Read one of the benchmark's pickled colour files, allowing nothing in it but NumPy arrays."""
+    if path.stat().st_size > _MAX_COLOR_FILE_BYTES:
+        raise ValueError(f"{path} is larger than {_MAX_COLOR_FILE_BYTES:,} bytes, so it is no colour file.")
+    rebuild_array: Any = np.zeros(0).__reduce__()[0]
+    allowed: list[Any] = [(rebuild_array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    allowed += [np.ndarray, np.dtype, type(np.dtype(np.float64)), type(np.dtype(np.float32))]
+    try:
+        with th.serialization.safe_globals(allowed):
+            entries = th.load(path, weights_only=True)
+        colors = np.array([[entry[key] for key in ColorSet._fields] for entry in entries], dtype=float)
+        if colors.shape[1:] != (4, 3) or not np.isfinite(colors).all():
+            raise ValueError(f"unexpected values of shape {colors.shape}")
+    except Exception as error:  # Unpickling raises many types.
+        raise ValueError(f"Cannot read {path} as a list of colour sets with keys {', '.join(ColorSet._fields)}.") from error
+    return [ColorSet(*row) for row in colors.clip(0.0, 1.0)]
+
+
+class Painter:
+    """Recolours a suite model in place, which is far faster than reloading it."""
+
+    def __init__(self, physics: Any, camera: Camera) -> None:
+        self._physics = physics
+        self._camera = camera
+        # The sky fades from its first colour to black, so its blue channel says how far. Stars have 255.
+        self._sky_blue = camera.texture("skybox")[..., 2].copy()
+        self._is_dark_tile = (camera.texture("grid")[1:-1, 1:-1, 2] < 90).astype(int)
+
+    def paint(self, colors: ColorSet) -> None:
+        self._physics.named.model.mat_rgba["self", :3] = colors.self_rgb
+        shades = to_uint8(np.arange(256)[:, None] / (0.8 * 255) * colors.skybox_rgb)
+        shades[255] = 255
+        shades.take(self._sky_blue, axis=0, out=self._camera.texture("skybox"), mode="clip")
+        # The outermost pixels are the grid's edge marks, which stay.
+        self._camera.texture("grid")[1:-1, 1:-1] = to_uint8([colors.grid_rgb2, colors.grid_rgb1])[self._is_dark_tile]
+        self._camera.upload("skybox")
+        self._camera.upload("grid")
+
+
+def paint_green(camera: Camera, floor: bool) -> None:
+    for name in ("skybox", "grid") if floor else ("skybox",):
+        camera.texture(name)[:] = _GREEN
+        camera.upload(name)
+
+
+def replace_green(frame: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """The benchmark's colour key: hue 100° to 185°, saturation from 80 and value from 70 of 255, with no blending."""
+    hue, saturation, value = np.asarray(Image.fromarray(frame).convert("HSV")).transpose(2, 0, 1)
+    green = (hue >= 100 * 255 / 360) & (hue <= 185 * 255 / 360) & (saturation >= 80) & (value >= 70)
+    return np.where(green[..., None], background, frame)

@@ -1,0 +1,90 @@
+"""Analyses that follow the gradient of a decision: where the agent looks, and how easily it is misled."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from scipy.special import entr
+from stable_baselines3.common.type_aliases import PolicyPredictor
+from torch import nn
+
+from sb3_visgen.common.checks import as_number
+from sb3_visgen.common.images import find_image_keys
+from sb3_visgen.common.observations import from_entries, space_entries, to_entries
+from sb3_visgen.common.policy_adapter import adapt
+from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.evaluation.analysis.decision import as_batch, hook_every_module
+from sb3_visgen.evaluation.playing import policy_of
+
+
+def grad_cam(model: PolicyPredictor, observations: Any, min_size: int = 1) -> np.ndarray:
+    """
+    Grad-CAM maps of the preferred action.
+
+    They are of the last feature map, of the last camera if there are several. A map with no positive
+    evidence is uniform. A recurrent policy starts from an empty state.
+
+    :param model: An algorithm or policy with a convolutional extractor
+    :param observations: A batch, as ``predict`` takes it
+    :param min_size: Use the last feature map that has at least this many rows and columns
+    :return: Maps of shape (batch, rows, columns), each summing to 1
+    """
+    policy = policy_of(model)
+    maps: list[th.Tensor] = []
+
+    def keep(module: nn.Module, inputs: Any, output: Any) -> None:
+        if isinstance(output, th.Tensor) and output.dim() == 4 and min(output.shape[2:]) >= min_size:
+            maps[:] = [output]
+
+    with th.enable_grad(), hook_every_module(policy, keep):
+        score = adapt(policy).decide(as_batch(policy, observations)).confidence
+        if not maps:
+            raise ValueError(f"The policy has no feature map of {min_size}x{min_size} or more.")
+        (gradient,) = th.autograd.grad(score.sum(), maps[0])
+    cams = (gradient.mean((2, 3), keepdim=True) * maps[0].detach()).sum(1).relu().double()
+    cams = th.where(cams.sum((1, 2), keepdim=True) > 0, cams, 1.0)
+    return (cams / cams.sum((1, 2), keepdim=True)).cpu().numpy()
+
+
+def map_entropy(maps: np.ndarray) -> float:
+    """The mean entropy, in nats, of (batch, rows, columns) maps taken as distributions. Lower is more focused."""
+    return float(entr(maps / maps.sum((1, 2), keepdims=True)).sum((1, 2)).mean())
+
+
+class FGSMPredictor:
+    """
+    A model under the fast gradient sign attack on its preferred action (Appendix B). It has SB3's ``predict``.
+
+    :param model: An algorithm, a policy, or a feed-forward ``MonteCarloPredictor``, which is attacked through its clean policy
+    :param epsilon: Size of the change, as a share of each image's range, or in the units of other observations
+    """
+
+    def __init__(self, model: PolicyPredictor, epsilon: float = 0.01) -> None:
+        self.model = model
+        self.epsilon = as_number("epsilon", epsilon)
+
+    def perturb(self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None) -> Any:
+        """A batch of attacked observations, as floats in the units and bounds of the model's space."""
+        policy = policy_of(self.model)
+        batch = as_batch(policy, observation)
+        entries = to_entries(batch)
+        spaces: dict[str, Any] = space_entries(policy.observation_space)
+        images = find_image_keys(policy.observation_space)
+        keys = images or [key for key, space in spaces.items() if hasattr(space, "low")]
+        with th.enable_grad(), eval_mode(policy):
+            confidence = adapt(policy).decide(batch, state=state, starts=episode_start).confidence
+            gradients = th.autograd.grad(confidence.sum(), [entries[key] for key in keys])
+        attacked = {key: value.detach().cpu().numpy() for key, value in entries.items()}
+        for key, gradient in zip(keys, gradients, strict=True):
+            low, high = spaces[key].low.astype(np.float32), spaces[key].high.astype(np.float32)
+            scale = high - low if images and spaces[key].is_bounded() else 1.0
+            attacked[key] = (attacked[key] - self.epsilon * scale * gradient.sign().cpu().numpy()).clip(low, high)
+        return from_entries(attacked, batch)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, **kwargs: Any
+    ) -> tuple[np.ndarray, Any]:
+        actions, state = self.model.predict(
+            self.perturb(observation, state, episode_start), state, episode_start, deterministic, **kwargs
+        )
+        return (actions if policy_of(self.model).is_vectorized_observation(observation) else actions[0]), state

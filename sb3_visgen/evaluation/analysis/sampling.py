@@ -1,0 +1,17 @@
+"""Return against the number of Monte Carlo samples (Figure 3d)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_visgen.evaluation.evaluate import Envs, evaluate_generalization
+from sb3_visgen.evaluation.results import GeneralizationResult
+from sb3_visgen.methods import MonteCarloPredictor
+
+
+def monte_carlo_curve(
+    model: BaseAlgorithm, envs: Envs, n_samples: Sequence[int] = (1, 3, 10, 30), **kwargs: Any
+) -> dict[int, GeneralizationResult]:
+    """Evaluate with each number of kernels, on the same episodes. ``kwargs`` go to ``evaluate_generalization``."""
+    return {n: evaluate_generalization(MonteCarloPredictor(model, n), envs, **kwargs) for n in n_samples}

@@ -1,0 +1,41 @@
+"""95% intervals."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+Interval = tuple[float, float]
+
+
+def bootstrap_interval(samples: Sequence[ArrayLike], statistic: Callable[..., np.ndarray]) -> Interval | None:
+    """
+    The percentile interval of a statistic, resampling each sample by itself. None if any has a single value.
+
+    :param statistic: Takes one array per sample, and reduces their last axis
+    """
+    arrays = [np.asarray(sample, dtype=float) for sample in samples]
+    if min(map(len, arrays)) < 2:
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # Of ratios that are not finite
+        options = {"n_resamples": 2000, "batch": 200, "method": "percentile", "random_state": np.random.default_rng(0)}
+        low, high = stats.bootstrap(arrays, lambda *resampled, axis: statistic(*resampled), **options).confidence_interval
+    return (float(low), float(high)) if np.isfinite([low, high]).all() else None
+
+
+def mean_interval(values: ArrayLike) -> Interval | None:
+    return bootstrap_interval([values], lambda sample: sample.mean(-1))
+
+
+def rate_interval(successes: int, trials: int) -> Interval:
+    """Wilson's interval, which stays wide when all trials agree."""
+    low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def interquartile_mean(*scores_per_task: ArrayLike) -> np.ndarray:
+    """The mean of the middle half of all runs (Agarwal et al. 2021). Bootstrapping it by task is the stratified kind."""
+    return stats.trim_mean(np.concatenate(scores_per_task, axis=-1), 0.25, axis=-1)

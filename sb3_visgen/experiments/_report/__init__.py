@@ -1,5 +1,0 @@
-"""One offline HTML page over a folder of runs."""
-
-from sb3_visgen.experiments._report.page import write_report
-
-__all__ = ["write_report"]

@@ -1,0 +1,1 @@
+"""Evaluating a run, and writing its results."""

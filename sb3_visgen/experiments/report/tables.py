@@ -1,0 +1,120 @@
+"""The report's tables. Intervals cover 95% and are over runs."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from sb3_visgen.common.tables import Table, with_interval
+from sb3_visgen.evaluation import SplitResult
+from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean, mean_interval
+from sb3_visgen.experiments.report.runs import Run
+
+Methods = dict[str, list[Run]]
+
+_PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yml").read_bytes())
+_ANALYSES = {
+    "cycle_2way": "2-way cycle-consistency",
+    "cycle_3way": "3-way cycle-consistency",
+    "entropy_seen": "Grad-CAM entropy, seen",
+    "entropy_unseen": "Grad-CAM entropy, unseen",
+    "fgsm_return": "seen return under FGSM",
+}
+
+
+def split_names(methods: Methods) -> list[str]:
+    return list(dict.fromkeys(split for runs in methods.values() for run in runs for split in run.result))
+
+
+def scores(runs: list[Run], split: str, measure: Callable[[SplitResult], Any] = lambda split: split.mean) -> list[float]:
+    values = (measure(run.result[split]) for run in runs if split in run.result)
+    return [value for value in values if value is not None]
+
+
+def _cell(values: list[float], percent: bool = False) -> str:
+    return with_interval(float(np.mean(values)), mean_interval(values), percent) if values else with_interval(None)
+
+
+def return_table(env: str, methods: Methods) -> Table:
+    splits = split_names(methods)
+    rows = [
+        [label, str(len(runs)), runs[0].setup["steps"].split()[0], *(_cell(scores(runs, split)) for split in splits)]
+        for label, runs in methods.items()
+    ]
+    return Table(["method", "runs", "steps", *splits], rows, f"{env}: return")
+
+
+def success_table(env: str, methods: Methods) -> Table:
+    splits = split_names(methods)
+    rates = {
+        label: [scores(runs, split, lambda split: split.success_rate) for split in splits] for label, runs in methods.items()
+    }
+    rows = [[label, *(_cell(values, percent=True) for values in row)] for label, row in rates.items() if any(row)]
+    return Table(["method", *splits], rows, f"{env}: success rate")
+
+
+def analysis_table(env: str, methods: Methods) -> Table:
+    rows = []
+    for label, runs in methods.items():
+        columns = {key: [run.analysis[key] for run in runs if run.analysis.get(key) is not None] for key in _ANALYSES}
+        if any(columns.values()):
+            rows.append([label, *(_cell(values, percent="cycle" in key) for key, values in columns.items())])
+    return Table(["method", *_ANALYSES.values()], rows, f"{env}: analyses")
+
+
+def published_table(env: str, methods: Methods) -> Table:
+    """Published figures for the methods and splits that were run, each with how our runs differ."""
+    rows = []
+    for source in _PUBLISHED["results"]:
+        for label, runs in methods.items():
+            figures = source["figures"].get(env, {}).get(runs[0].agent.method, [])
+            for split, published in zip(source["splits"], figures, strict=False):
+                percent = source.get("success", False)
+                measure = (lambda split: split.success_rate) if percent else (lambda split: split.mean)
+                unseen = [name for name in runs[0].result if name not in ("train", *source.get("seen", []))]
+                ours = scores(runs, split, measure)
+                if split == "unseen weathers":
+                    ours = [float(np.mean([run.result[name].mean for name in unseen])) for run in runs if unseen]
+                if ours and published is not None:
+                    setup = runs[0].setup
+                    data = runs[0].result[split].data_source if split in runs[0].result else None
+                    theirs = f"{source['source']}: {source['setup']}"
+                    how = "; ".join(filter(None, [setup["steps"], data, setup["env"], source.get("ours")]))
+                    rows.append([label, split, _cell(ours, percent), str(published), how, theirs])
+    return Table(
+        ["method", "split", "ours", "published", "our setup", "published setup"], rows, f"{env}: beside published figures"
+    )
+
+
+def normalized(env: str, score: float) -> tuple[str, float]:
+    """The family within which scores of ``env`` can be pooled, and the score on that family's scale."""
+    if env.startswith("VisGen/Procgen-"):
+        low, high = _PUBLISHED["procgen_ranges"][env.split("-")[1]]
+        return "Procgen, normalised by each game's score range", (score - low) / (high - low)
+    return ("DMC, return / 1000", score / 1000) if env.startswith("VisGen/DMC-") else (env, score)
+
+
+def iqm_tables(groups: dict[str, Methods]) -> list[Table]:
+    """Interquartile means over all runs of a family, with intervals from a bootstrap that is stratified by env."""
+    families: dict[str, dict[str, dict[str, list[list[float]]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for env, methods in groups.items():
+        for label, runs in methods.items():
+            for split in split_names({label: runs}):
+                families[normalized(env, 0)[0]][label][split].append([normalized(env, x)[1] for x in scores(runs, split)])
+    tables = []
+    for family, labels in families.items():
+        splits = list(dict.fromkeys(split for strata in labels.values() for split in strata))
+        rows = []
+        for label, strata in labels.items():
+            cells = [
+                with_interval(float(interquartile_mean(*strata[split])), bootstrap_interval(strata[split], interquartile_mean))
+                if split in strata
+                else with_interval(None)
+                for split in splits
+            ]
+            rows.append([label, str(max(map(len, strata.values()))), *cells])
+        tables.append(Table(["method", "envs", *splits], rows, f"{family}: interquartile mean"))
+    return tables

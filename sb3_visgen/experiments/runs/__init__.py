@@ -1,0 +1,1 @@
+"""Finished runs and model files on disk."""

@@ -1,0 +1,73 @@
+"""Train and evaluate methods x envs x seeds, each in processes of its own."""
+
+import re
+import signal
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import Any
+
+from sb3_visgen.experiments.sweeps.job import Job
+from sb3_visgen.experiments.sweeps.processes import Processes
+from sb3_visgen.experiments.training.configs import algo_of, find_config
+
+
+def plan(
+    folder: Path,
+    methods: Sequence[str],
+    envs: Sequence[str],
+    seeds: Sequence[int],
+    robustify_args: tuple[str, ...],
+    **settings: Any,
+) -> list[Job]:
+    """Register one job per config, env and seed. A method may end in ``+robustify`` and in ``+mc``."""
+    extras: dict[Path, set[str]] = defaultdict(set)
+    for method in methods:
+        name = re.sub(r"(\+robustify|\+mc)+$", "", method)
+        extras[find_config(name).resolve()].update(method.removeprefix(name).split("+"))
+    configs: dict[Path, dict[str, Any]] = {
+        config: {"robustify_args": robustify_args if "robustify" in names else None, "monte_carlo": "mc" in names}
+        for config, names in extras.items()
+    }
+    if len({config.stem for config in configs}) < len(configs):
+        raise ValueError("Two configs have the same file name, which would give their runs the same folder.")
+    jobs = [
+        Job(
+            folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}",
+            config,
+            env,
+            seed,
+            **extra,
+            **settings,
+        )
+        for seed in dict.fromkeys(seeds)
+        for env in dict.fromkeys(envs)
+        for config, extra in configs.items()
+    ]
+    for job in jobs:
+        algo_of(job.config)
+        job.register()
+    return jobs
+
+
+def run_locally(
+    jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
+) -> None:
+    """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
+    pool, processes = ThreadPoolExecutor(n_workers), Processes()
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        pending = {pool.submit(job.run, processes): job for job in jobs}
+        while pending:
+            done, _ = wait(pending, timeout=20, return_when=FIRST_COMPLETED)
+            for future in done:
+                report(pending.pop(future), future.result())
+            if not done:
+                tick([job for future, job in pending.items() if future.running()])
+    finally:
+        # After SIGTERM or Ctrl-C, this waits for the runs to save.
+        processes.stop()
+        pool.shutdown(cancel_futures=True)
+        signal.signal(signal.SIGTERM, before)

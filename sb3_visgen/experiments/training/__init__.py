@@ -1,0 +1,1 @@
+"""Training through rl-zoo, with checked configs and checkpoints."""

@@ -1,0 +1,105 @@
+"""
+All that a run needs to go on, in one file that is replaced whole or not at all.
+
+The file is an SB3 model file with further members, so the algorithm's ``load`` opens it too.
+"""
+
+import io
+import json
+import pickle
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_visgen.common.files import atomic_write, discard
+from sb3_visgen.common.model_files import model_bytes
+
+CHECKPOINT_FILE = "checkpoint.zip"
+_INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
+_MONITORS = "*monitor.csv"
+_EVALUATIONS = ("best_mean_reward", *(f"evaluations_{name}" for name in ("timesteps", "results", "length", "successes")))
+
+
+def _attributes(owner: Any, names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in getattr(owner, "__dict__", {}).items() if name in names}
+
+
+def _evaluators(callbacks: Sequence[BaseCallback]) -> list[EvalCallback]:
+    return [callback for callback in callbacks if isinstance(callback, EvalCallback)]
+
+
+class Checkpoint:
+    """The checkpoint of the run in ``folder``, which need not exist yet."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.path = Path(folder) / CHECKPOINT_FILE
+
+    def save(self, model: BaseAlgorithm, callbacks: Sequence[BaseCallback], settings: dict[str, str]) -> None:
+        state = {
+            "normalization": _attributes(model.get_vec_normalize_env(), ("obs_rms", "ret_rms")),
+            "evaluations": [_attributes(callback, _EVALUATIONS) for callback in _evaluators(callbacks)],
+        }
+        with atomic_write(self.path) as draft:
+            draft.write_bytes(model_bytes(model))
+            with zipfile.ZipFile(draft, "a") as archive:
+                archive.writestr(_INFO, json.dumps({"format": 1, "timesteps": model.num_timesteps, "settings": settings}))
+                archive.writestr(_STATE, pickle.dumps(state))
+                monitors = list(self.path.parent.glob(_MONITORS))
+                for file in monitors:
+                    # Under a name that no other part of the run has, so that a resumed one does not overwrite it.
+                    archive.write(file, file.name if file.name.startswith("part") else f"part{len(monitors)}.{file.name}")
+                if isinstance(model, OffPolicyAlgorithm):
+                    with io.BufferedWriter(cast(io.RawIOBase, archive.open(_REPLAY, "w", force_zip64=True))) as member:
+                        model.save_replay_buffer(member)
+
+    def info(self) -> dict[str, Any]:
+        """Its ``timesteps`` and ``settings``."""
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                info = json.loads(archive.read(_INFO))
+        except (zipfile.BadZipFile, KeyError, ValueError) as error:
+            raise ValueError(f"{self.path} is not a whole checkpoint ({error}). Move it away to start again.") from error
+        if info.get("format") != 1:
+            raise ValueError(f"{self.path} has format {info.get('format')}, which needs a newer sb3_visgen.")
+        return info
+
+    def restore_monitors(self) -> None:
+        """Put the episode logs back as they were. Later episodes belong to training that was lost."""
+        for file in self.path.parent.glob(_MONITORS):
+            file.unlink()
+        with zipfile.ZipFile(self.path) as archive:
+            archive.extractall(self.path.parent, [name for name in archive.namelist() if Path(name).match(_MONITORS)])
+
+    def restore(self, model: BaseAlgorithm, callbacks: Sequence[BaseCallback]) -> None:
+        """Give a model that was loaded from this file, with an env, all that its ``load`` leaves out."""
+        with zipfile.ZipFile(self.path) as archive:
+            state = pickle.loads(archive.read(_STATE))
+            if isinstance(model, OffPolicyAlgorithm):
+                with io.BufferedReader(cast(io.RawIOBase, archive.open(_REPLAY))) as member:
+                    model.load_replay_buffer(member)
+                _end_episodes(model.replay_buffer)
+        if state["normalization"]:
+            vars(model.get_vec_normalize_env()).update(state["normalization"])
+        for evaluator, evaluations in zip(_evaluators(callbacks), state["evaluations"], strict=False):
+            vars(evaluator).update(evaluations)
+        for callback in callbacks:
+            callback.n_calls = model.num_timesteps // model.n_envs
+
+    def remove(self) -> None:
+        discard(self.path)
+
+
+def _end_episodes(buffer: Any) -> None:
+    """The resumed run begins new episodes, into which no return or next observation may reach."""
+    last = buffer.pos - 1
+    if isinstance(buffer, NStepReplayBuffer) and buffer.handle_timeout_termination:
+        buffer.timeouts[last, buffer.dones[last] == 0] = 1
+        buffer.dones[last] = 1
+    elif buffer.optimize_memory_usage:
+        buffer.dones[last] = 1

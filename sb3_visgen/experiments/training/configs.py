@@ -1,0 +1,69 @@
+"""Find and read zoo configs, the user's or those that ship with the package."""
+
+import difflib
+import warnings
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import yaml
+
+from sb3_visgen.experiments.training.zoo import ALGOS
+
+_PACKAGE = Path(__file__).parents[2]
+# Inside the package in a wheel, and beside it in a checkout.
+CONFIG_FOLDER = _PACKAGE / "zoo_configs" if (_PACKAGE / "zoo_configs").is_dir() else _PACKAGE.parent / "zoo_configs"
+
+
+class _NoRepeatsLoader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys without a word."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value != "<<" and key.value in names[:index]:
+                raise yaml.YAMLError(f"`{key.value}` is set again on line {key.start_mark.line + 1}.")
+        return node
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.relative_to(CONFIG_FOLDER).with_suffix("").as_posix(): path for path in sorted(CONFIG_FOLDER.rglob("*.yml"))}
+
+
+def find_config(name: str) -> Path:
+    """The user's file if there is one, else the shipped ``ppo_cnsn``, ``ppo_cnsn.yml`` or ``zoo_configs/ppo_cnsn.yml``."""
+    path, shipped = Path(name), shipped_configs()
+    if path.is_file():
+        return path
+    if (key := path.as_posix().removeprefix("zoo_configs/").removesuffix(".yml")) in shipped:
+        return shipped[key]
+    raise FileNotFoundError(f"No config {name!r}. Give a file, or one of: {', '.join(shipped)}.")
+
+
+def read_entry(config: Path, env_id: str) -> dict[str, Any] | None:
+    """The entry that the zoo will use for an env, or None if the config is Python, or leaves that to the zoo (Atari)."""
+    if config.suffix == ".py":
+        return None
+    if config.suffix not in (".yml", ".yaml"):
+        raise ValueError(f"The zoo reads configs that end in .yml, .yaml or .py, not {config}.")
+    try:
+        entries = yaml.load(config.read_text(encoding="utf-8"), _NoRepeatsLoader)
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise ValueError(f"Cannot read {config} as UTF-8 YAML: {error}") from error
+    if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):
+        raise ValueError(f"{config} must map env ids, or `default`, to indented hyperparameters.")
+    unknown = [str(key) for key in entries if key not in gym.registry]
+    if env_id in gym.registry and env_id not in entries and (slips := difflib.get_close_matches(env_id, unknown, cutoff=0.9)):
+        warnings.warn(f"{config} has no entry for {env_id}, but one for the unknown {slips[0]}.", stacklevel=1)
+    return entries.get(env_id, entries.get("default"))
+
+
+def algo_of(config: Path) -> str:
+    """The algorithm that a file named ``<algo>_<method>.yml`` is for."""
+    matches = [algo for algo in ALGOS if f"{config.stem}_".startswith(f"{algo}_")]
+    if not matches:
+        raise ValueError(
+            f"Cannot tell the algorithm from the name {config.name!r}. Name it <algo>_<method>.yml, or pass --algo."
+        )
+    return max(matches, key=len)

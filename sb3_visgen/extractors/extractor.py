@@ -1,0 +1,258 @@
+"""The features extractor and its presets."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
+from torch import nn
+
+from sb3_visgen.augmentations.spec import AugmentationSpec, needs_import
+from sb3_visgen.backbones.convnets import BACKBONES
+from sb3_visgen.common.checks import as_count, as_number, own_arguments
+from sb3_visgen.common.images import image_shapes
+from sb3_visgen.common.observations import space_entries, to_entries, unpadded_rows
+from sb3_visgen.common.random_streams import RandomStream, fork_global_rngs, is_traced
+from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.extractors.encoder import ImageEncoder
+from sb3_visgen.extractors.layout import ImageLayout
+from sb3_visgen.extractors.options import CNSNOptions, EncoderOptions, RandomizationOptions, parse_options
+from sb3_visgen.extractors.stock import HeadlessLikeNatureCNN, keep_loading_strict
+from sb3_visgen.layers import RandomDiagonal
+
+Observations = th.Tensor | dict[str, th.Tensor]
+
+
+def _warn_not_randomized(grad: th.Tensor) -> None:
+    warnings.warn(
+        "This extractor has a random layer, but nothing draws its kernel, so it is training on clean observations. "
+        "Pass `callback=NetworkRandomizationCallback()` to `learn()`, or use NetRandPPO or NetRandSAC.",
+        stacklevel=1,
+    )
+
+
+class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
+    """
+    A convolutional features extractor with optional CNSN and Network Randomization. By default it is ``NatureCNN``.
+
+    Its output is the policy's last hidden layer, so policies give it the ``net_arch`` that they give ``NatureCNN``.
+    Each camera of a Dict has its own backbone, and one more layer joins them with the other entries.
+    Observations without an image go through an MLP.
+
+    :param observation_space: The observation space
+    :param backbone: ``nature``, ``impala``, ``impala_pooled``, ``drq``, ``drqv2``, a frozen ``resnet18`` or ``resnet50``,
+        a CNN of timm as ``timm/<name>``, or your own class, called as ``backbone(in_channels, **backbone_kwargs)``
+    :param features_dim: Number of features. By default, the backbone's published number.
+    :param backbone_kwargs: Arguments of your class, or of ``timm.create_model``
+    :param cnsn: True, or a dict of options, adds CrossNorm and SelfNorm (see ``docs/cnsn.md``)
+    :param randomization: True, or a dict of options, adds the random layer (see ``docs/network_randomization.md``)
+    :param channels_first: Whether channels come before height and width. By default, the shortest axis is the channels.
+    :param frame_channels: Channels of one frame of a stack (1 grey, 3 RGB, 4 RGB-D), or a dict of them by key
+    :param image_keys: The entries of a Dict that are images. By default, those with two axes of 16 or more.
+        An empty list treats any observation as a vector.
+    :param mlp_arch: Hidden sizes of the MLP for observations without an image
+    :param mlp_activation: Its activation function
+    :param augmentation: Applied to the images of each training pass (see ``sb3_visgen.augmentations``)
+    :param dropout: Probability of dropout after each convolution
+    :param batch_norm: Add BatchNorm after each convolution
+    :param spectral_norm: Add spectral norm to the second, third and fourth convolutions
+    :param pretrained: For a network of timm: True for timm's ImageNet weights, a checkpoint's path, or False
+    :param project: False returns the flattened maps, for policies that project them themselves. A ResNet keeps its head.
+    """
+
+    # Set while something draws the kernels of the random layer
+    kernels_are_drawn = False
+    _stream: RandomStream | None = None
+    # The last training pass, if later ones may have to repeat it: its batch, its noise, and whether one has had a gradient
+    _reference: tuple[dict[str, th.Tensor], int, bool] | None = None
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        backbone: str | type[nn.Module] = "nature",
+        features_dim: int | None = None,
+        *,
+        backbone_kwargs: Mapping[str, Any] | None = None,
+        cnsn: bool | Mapping[str, Any] = False,
+        randomization: bool | Mapping[str, Any] = False,
+        channels_first: bool | None = None,
+        frame_channels: int | Mapping[str, int] | None = None,
+        image_keys: Sequence[str] | None = None,
+        mlp_arch: Sequence[int] = (64, 64),
+        mlp_activation: type[nn.Module] = nn.Tanh,
+        augmentation: AugmentationSpec = None,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        spectral_norm: bool = False,
+        pretrained: bool | str | os.PathLike = True,
+        project: bool = True,
+    ) -> None:
+        super().__init__(observation_space, features_dim=1)  # Known once the layers exist.
+        options = EncoderOptions(
+            backbone=backbone,
+            backbone_kwargs=backbone_kwargs or {},
+            features_dim=None if features_dim is None else as_count("features_dim", features_dim),
+            project=project,
+            cnsn=parse_options("cnsn", cnsn, CNSNOptions),
+            randomization=parse_options("randomization", randomization, RandomizationOptions),
+            dropout=as_number("dropout", dropout, high=1.0),
+            batch_norm=batch_norm,
+            spectral_norm=spectral_norm,
+            pretrained=pretrained,
+        )
+        if needs_import(augmentation):
+            warnings.warn(
+                "SB3 pickles `policy_kwargs`, so this model will load only where its `augmentation` can be imported. To avoid "
+                "that, pass a dotted path, an instance of `Augmentation`, or `sb3_visgen.augmentations.Transform(function)`.",
+                stacklevel=2,
+            )
+        self._stream = RandomStream("extractor")
+        rng = self._stream.rng
+        layout: dict[str, Any] = {"channels_first": channels_first, "frame_channels": frame_channels, "image_keys": image_keys}
+        self.augmenter = ObservationAugmenter(observation_space, augmentation, rng, scaled=True, layout=layout, may_crop=True)
+        entries = space_entries(self.augmenter.output_space)
+        shapes = image_shapes(self.augmenter.output_space, **layout)
+        self._image_keys = list(shapes)
+        self._vector_keys = [key for key in entries if key not in shapes]
+        vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
+
+        encoders = [ImageEncoder(ImageLayout(shape), options, rng) for shape in shapes.values()]
+        # A list, as Dict keys may hold dots or be names that modules reserve.
+        self.encoders = nn.ModuleList(encoders)
+        self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
+        self.random_layer: nn.Module = nn.Identity()
+        sizes: list[int] = []
+        if not encoders:
+            if options.cnsn or options.dropout or batch_norm or spectral_norm:
+                raise ValueError(f"CNSN and the regularisers need an image. Name one of {observation_space} in `image_keys`.")
+            if options.randomization is not None:
+                self.random_layer = RandomDiagonal(vector_dim, options.randomization.low, options.randomization.high, 1.0, rng)
+            sizes = [*mlp_arch] if features_dim is None else [*mlp_arch[:-1], features_dim]
+        elif len(entries) > 1 and project:
+            sizes, mlp_activation = [encoders[0].features_dim], nn.ReLU
+        self.join = nn.Sequential(*create_mlp(self._features_dim, -1, sizes, mlp_activation))
+        self._features_dim = sizes[-1] if sizes else self._features_dim
+
+        self._has_cnsn = options.cnsn is not None
+        self._perturbs_training = (
+            bool(self._has_cnsn or augmentation or options.dropout or batch_norm) or backbone not in BACKBONES
+        )
+        self._has_random_layer = options.randomization is not None
+        self.register_load_state_dict_post_hook(keep_loading_strict)
+
+    def forward(self, observations: Observations) -> th.Tensor:
+        if not self.training or th.compiler.is_compiling():
+            return self.encode(observations)
+        with self._noise_for(observations):
+            features = self.encode(observations)
+        if self._has_random_layer and features.requires_grad and not self.kernels_are_drawn:
+            features.register_hook(_warn_not_randomized)
+        return features
+
+    def train(self, mode: bool = True) -> "VisGenExtractor":
+        self._reference = None
+        return super().train(mode)
+
+    def _noise_for(self, observations: Observations) -> AbstractContextManager[None]:
+        """
+        Once a batch has passed without gradient and then with it, it keeps that noise until another batch comes.
+
+        That is how TRPO and its like measure their step: they compare several passes over one batch.
+        """
+        batch = to_entries(observations)
+        if self._stream is None or not self._perturbs_training or is_traced(next(iter(batch.values())).device):
+            return nullcontext()
+        self._stream.follow_seed()
+        rng = self._stream.rng
+        earlier, seed, compared = self._reference or ({}, 0, False)
+        if earlier and (compared or th.is_grad_enabled()) and all(th.equal(batch[key], earlier[key]) for key in batch):
+            self._reference = earlier, seed, True
+        elif th.is_grad_enabled():
+            self._reference = None
+            return nullcontext()
+        else:
+            self._reference = batch, (seed := int(rng.integers(2**62))), False
+        rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        return fork_global_rngs(seed)  # For dropout, and for users' layers
+
+    def encode(self, observations: Observations) -> th.Tensor:
+        """The part of ``forward`` that can be compiled."""
+        valid = unpadded_rows(observations, self._image_keys) if self._has_cnsn and self.training else None
+        entries = to_entries(self.augmenter(observations))
+        parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
+        parts += [entries[key].reshape(len(entries[key]), -1) for key in self._vector_keys]
+        return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
+
+
+def without_noise(extractor: nn.Module) -> AbstractContextManager[None]:
+    """For targets: eval mode, if training mode would perturb this extractor's features."""
+    return eval_mode(extractor) if getattr(extractor, "_perturbs_training", False) else nullcontext()
+
+
+class CNSNExtractor(VisGenExtractor):
+    """
+    :class:`VisGenExtractor` with CrossNorm and SelfNorm. Add ``randomization=True`` for both methods.
+
+    Paper: https://arxiv.org/abs/2306.00656
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        backbone: str | type[nn.Module] = "nature",
+        features_dim: int | None = None,
+        *,
+        backbone_kwargs: Mapping[str, Any] | None = None,
+        cnsn: bool | Mapping[str, Any] = True,
+        randomization: bool | Mapping[str, Any] = False,
+        channels_first: bool | None = None,
+        frame_channels: int | Mapping[str, int] | None = None,
+        image_keys: Sequence[str] | None = None,
+        mlp_arch: Sequence[int] = (64, 64),
+        mlp_activation: type[nn.Module] = nn.Tanh,
+        augmentation: AugmentationSpec = None,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        spectral_norm: bool = False,
+        pretrained: bool | str | os.PathLike = True,
+        project: bool = True,
+    ) -> None:
+        super().__init__(**own_arguments(locals()))
+
+
+class RandomNetworkExtractor(VisGenExtractor):
+    """
+    :class:`VisGenExtractor` with a random layer, for ``NetworkRandomizationCallback``. Add ``cnsn=True`` for both.
+
+    Paper: https://arxiv.org/abs/1910.05396
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        backbone: str | type[nn.Module] = "nature",
+        features_dim: int | None = None,
+        *,
+        backbone_kwargs: Mapping[str, Any] | None = None,
+        cnsn: bool | Mapping[str, Any] = False,
+        randomization: bool | Mapping[str, Any] = True,
+        channels_first: bool | None = None,
+        frame_channels: int | Mapping[str, int] | None = None,
+        image_keys: Sequence[str] | None = None,
+        mlp_arch: Sequence[int] = (64, 64),
+        mlp_activation: type[nn.Module] = nn.Tanh,
+        augmentation: AugmentationSpec = None,
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        spectral_norm: bool = False,
+        pretrained: bool | str | os.PathLike = True,
+        project: bool = True,
+    ) -> None:
+        super().__init__(**own_arguments(locals()))

@@ -1,0 +1,18 @@
+"""Methods that change how any algorithm trains or acts."""
+
+from sb3_visgen.methods.acceleration import AccelerationCallback
+from sb3_visgen.methods.consistency import ConsistencyCallback
+from sb3_visgen.methods.episode_augmentation import EpisodeAugmentationCallback
+from sb3_visgen.methods.monte_carlo import MonteCarloPredictor
+from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
+from sb3_visgen.methods.randomization import NetworkRandomizationCallback
+
+__all__ = [
+    "AccelerationCallback",
+    "ConsistencyCallback",
+    "EpisodeAugmentationCallback",
+    "ForwardPass",
+    "MonteCarloPredictor",
+    "NetworkRandomizationCallback",
+    "PairedLossCallback",
+]

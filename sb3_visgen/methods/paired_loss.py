@@ -1,0 +1,137 @@
+"""Add a loss that compares a clean pass with a changed one to a train step that we do not own."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch as th
+from sb3_contrib import TRPO
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import nn
+from torch.distributions import Distribution
+
+from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.common.checks import as_number
+from sb3_visgen.common.images import find_image_keys
+from sb3_visgen.common.observations import unpadded_rows
+from sb3_visgen.common.policy_adapter import Heads, PolicyAdapter, adapt
+from sb3_visgen.common.random_streams import named_rng
+from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.methods.attachment import AttachedCallback
+
+
+class _AddLoss(th.autograd.Function):
+    """The identity on ``features``, whose backward pass also backpropagates ``loss``, before any gradient clipping."""
+
+    @staticmethod
+    def forward(ctx: Any, features: th.Tensor, loss: th.Tensor) -> th.Tensor:
+        ctx.loss_dtype = loss.dtype
+        return features.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        return grad, grad.new_ones((), dtype=ctx.loss_dtype)
+
+
+class ForwardPass:
+    """One side of a paired loss: an extractor's ``features``, and what the policy makes of them. A clean one is detached."""
+
+    def __init__(self, adapter: PolicyAdapter, extractor: nn.Module, features: th.Tensor) -> None:
+        self.features, self._adapter, self._extractor = features, adapter, extractor
+
+    @property
+    def distributions(self) -> list[Distribution] | None:
+        """One for each part of the action, if this extractor feeds a feed-forward on-policy actor."""
+        return self._heads.distributions
+
+    @property
+    def values(self) -> th.Tensor | None:
+        """The state's value if this extractor feeds a feed-forward on-policy critic, or a Q-network's action values."""
+        return self._heads.values
+
+    @cached_property
+    def _heads(self) -> Heads:
+        with th.set_grad_enabled(self.features.requires_grad):
+            return self._adapter.heads(self._extractor, self.features)
+
+
+class PairedLossCallback(AttachedCallback):
+    """
+    Base class of methods that train a policy to treat clean and changed observations alike. Override :meth:`distance`.
+
+    Each time that an update runs an extractor, this runs it again on augmented images, and adds the mean distance
+    to the algorithm's own loss. It logs that mean as ``train/<loss_name>``. Any extractor will do, and any algorithm but TRPO.
+
+    :param augmentation: How the images change (see ``sb3_visgen.augmentations``)
+    :param coef: Weight of the added loss
+    :param verbose: Verbosity level
+    """
+
+    loss_name = "paired_loss"
+    _coef_name = "coef"
+
+    def __init__(self, augmentation: AugmentationSpec = "convolution", coef: float = 0.1, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.augmentation = augmentation
+        self.coef = as_number(self._coef_name, coef)
+
+    @abstractmethod
+    def distance(self, clean: ForwardPass, changed: ForwardPass) -> th.Tensor:
+        """:return: The loss of each row of the batch"""
+
+    def setup(self) -> None:
+        policy = self.model.policy
+        if self.coef and isinstance(self.model, TRPO):
+            raise ValueError(
+                f"The {self.loss_name} cannot be added to TRPO, which maximises its objective and backpropagates many times "
+                f"per step. Use PPO, or set `{self._coef_name}=0`."
+            )
+        self._adapter, self._extractors = adapt(policy), outermost_extractors(policy)
+        space, layout = self._extractors[0]._observation_space, policy.features_extractor_kwargs
+        self._image_keys = find_image_keys(space, layout.get("image_keys"))
+        rng = named_rng("paired_loss", self.model.num_timesteps)
+        self._augmenter = ObservationAugmenter(space, self.augmentation, rng, policy.normalize_images, layout).to(
+            policy.device
+        )
+        self._augmenter.prepare()
+
+    def _pair(self, extractor: nn.Module, observations: Any, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The clean and the changed features, of which the algorithm's own ``features`` are one."""
+        return features, extractor.forward(self._augmenter(observations))
+
+    @contextmanager
+    def while_updating(self) -> Iterator[None]:
+        self._losses: list[th.Tensor] = []
+        with ExitStack() as stack:
+            for extractor in self._extractors if self.coef else ():
+                stack.enter_context(extractor.register_forward_hook(self._add_loss))
+            yield
+        if self._losses:
+            self.logger.record(f"train/{self.loss_name}", th.stack(self._losses).mean().item())
+
+    def _add_loss(self, extractor: nn.Module, inputs: tuple[Any], features: th.Tensor) -> th.Tensor | None:
+        # Targets are in eval mode, though SB3's unshared critics re-enable gradients for them.
+        if not (extractor.training and features.requires_grad):
+            return None
+        with eval_mode(extractor):  # The second pass updates no running statistics.
+            clean, changed = self._pair(extractor, inputs[0], features)
+        rows = self.distance(*(ForwardPass(self._adapter, extractor, side) for side in (clean.detach(), changed)))
+        if rows.shape != features.shape[:1]:
+            raise ValueError(
+                f"`distance` must give one number for each of {len(features)} rows, got shape {tuple(rows.shape)}."
+            )
+        if self._adapter.recurrent:
+            rows = rows[unpadded_rows(inputs[0], self._image_keys)]
+        loss = rows.sum() / max(len(rows), 1)
+        self._losses.append(loss.detach())
+        return _AddLoss.apply(features, self.coef * loss)
+
+
+def outermost_extractors(module: nn.Module) -> list[Any]:
+    """The extractors of actor, critics and targets, each once, without those that they hold."""
+    if isinstance(module, BaseFeaturesExtractor):
+        return [module]
+    return list(dict.fromkeys(extractor for child in module.children() for extractor in outermost_extractors(child)))

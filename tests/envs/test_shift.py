@@ -1,0 +1,90 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from PIL import Image
+
+from sb3_visgen.envs import VisualShift, shifted_envs
+from sb3_visgen.envs.effects import SHIFTS
+from tests.support.env_checks import check_env, pixels, rollout
+from tests.support.models import NoiseEnv
+
+
+def collect(**kwargs):
+    return gym.make("VisGen/Collect-v0", **kwargs)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_strength_grades_the_change_and_rewards_stay(shift):
+    frames, rewards = rollout(collect(), steps=100)
+    distances = []
+    for strength in (0, 0.3, 0.6, 1):
+        shifted, shifted_rewards = rollout(VisualShift(collect(), shift, strength), steps=100)
+        assert shifted_rewards == rewards
+        distances.append(np.abs(pixels(shifted).astype(float) - pixels(frames)).mean())
+    assert distances[0] == 0 and (np.diff(distances) > 0.5).all()
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_shifting_a_stack_equals_stacking_shifted_frames(shift):
+    stack = gym.wrappers.FrameStackObservation
+    outside, inside = VisualShift(stack(collect(), 3), shift), stack(VisualShift(collect(), shift), 3)
+    assert np.array_equal(rollout(outside, steps=40)[0], rollout(inside, steps=40)[0])
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize(
+    ("space", "convert"),
+    [
+        (spaces.Box(0, 255, (3, 48, 48), np.uint8), lambda image: image.transpose(2, 0, 1)),
+        (spaces.Box(0, 255, (48, 48, 6), np.uint8), lambda image: np.tile(image, 2)),
+        (spaces.Box(-1, 1, (48, 48, 3), np.float64), lambda image: image / 127.5 - 1),
+    ],
+)
+def test_layout_does_not_matter(shift, space, convert):
+    converted = VisualShift(gym.wrappers.TransformObservation(collect(), convert, space), shift).reset(seed=0)[0]
+    assert space.contains(converted)
+    np.testing.assert_allclose(converted, convert(VisualShift(collect(), shift).reset(seed=0)[0]), atol=0.01)
+
+
+@pytest.mark.parametrize("shift", SHIFTS)
+def test_dict_grey_and_depth(shift):
+    def make():
+        images = {"grey": spaces.Box(0, 255, (20, 30), np.uint8), "rgbd": spaces.Box(0, 1, (1, 20, 20, 4))}
+        return NoiseEnv(spaces.Dict(joints=spaces.Box(-1, 1, (3,)), **images))
+
+    clean, shifted = make().reset(seed=0)[0], VisualShift(make(), shift, 1).reset(seed=0)[0]
+    assert make().observation_space.contains(shifted)
+    assert np.array_equal(clean["joints"], shifted["joints"]) and np.array_equal(
+        clean["rgbd"][..., 3], shifted["rgbd"][..., 3]
+    )
+    assert (clean["grey"] != shifted["grey"]).any() and (clean["rgbd"] != shifted["rgbd"]).any()
+
+
+def test_overlay_moves_or_comes_from_a_folder(tmp_path):
+    env = VisualShift(collect(continuous=True), "overlay")
+    assert (env.reset(seed=0)[0] != env.step(np.zeros(2))[0]).any()
+    Image.new("RGB", (60, 60), "white").save(tmp_path / "white.png")
+    shifted = VisualShift(collect(), "overlay", 1, backgrounds=tmp_path).reset(seed=0)[0]
+    np.testing.assert_allclose(shifted, 0.4 * collect().reset(seed=0)[0] + 0.6 * 255, atol=0.51)
+
+
+def test_shifted_envs_are_named_and_can_be_rebuilt_from_their_spec():
+    envs = shifted_envs(collect, ["blur", "noise"], [0.5, 1])
+    assert list(envs) == ["train", "blur_0.5", "blur_1", "noise_0.5", "noise_1"]
+    assert np.array_equal(gym.make(envs["noise_1"].spec).reset(seed=0)[0], envs["noise_1"].reset(seed=0)[0])
+    check_env(lambda **kwargs: VisualShift(collect(**kwargs), "color"))
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        (collect(), ["fog"], "color, lighting"),
+        (collect(), ["blur", 2], "strength"),
+        (gym.make("CartPole-v1"), ["blur"], "image_keys"),
+        (NoiseEnv(spaces.Box(0, np.inf, (20, 20, 3))), ["blur"], "value_range"),
+    ],
+)
+def test_bad_arguments(env, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        VisualShift(env, *arguments)

@@ -1,0 +1,99 @@
+"""The shipped configs against a description of each method that does not come from their generator."""
+
+import ast
+import copy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sb3_visgen.experiments.training.configs import algo_of
+from tests.support.commands import CONFIGS
+
+ROOT = Path(__file__).parents[2]
+NETRAND, EPISODES = "NetworkRandomizationCallback", "EpisodeAugmentationCallback"
+ANY = object()
+# Each method's parent, and all that it may change in it. ANY depends on the benchmark, and may also be unchanged.
+METHODS = {
+    "cnsn": ("baseline", {"cnsn": ANY}),
+    "cnsn_before": ("cnsn", {"cnsn": {"placement": "before"}}),
+    "cnsn_nocrop": ("cnsn", {"cnsn": {"crop": False}}),
+    "crossnorm": ("cnsn", {"cnsn": {"self_norm": False}}),
+    "selfnorm": ("cnsn", {"cnsn": {"cross_norm": False}}),
+    "netrand": ("baseline", {"randomization": ANY, NETRAND: ANY}),
+    "netrand_nofm": ("netrand", {f"{NETRAND} fm_coef": 0.0}),
+    "netrand_mid": ("netrand_nofm", {"randomization": {"residual": False, "position": 2}, "image_keys": ANY}),
+    "netrand_residual": ("netrand_nofm", {"randomization": {"residual": True, "position": 1}, "image_keys": ANY}),
+    "batchnorm": ("baseline", {"batch_norm": True}),
+    "dropout": ("baseline", {"dropout": 0.1}),
+    "l2": ("baseline", {"optimizer_kwargs": {"weight_decay": 1e-4, "eps": 1e-5}}),
+    "specnorm": ("baseline", {"spectral_norm": True}),
+    "pooled": ("baseline", {"backbone": "impala_pooled", "image_keys": ANY}),
+    "pieg": ("svea", {"backbone": "resnet50"}),
+    "pieg_cnsn": ("pieg", {"pretrained": "resnet50_cnsn.pth"}),
+    "cutout": ("baseline", {EPISODES: {"augmentation": "cutout"}}),
+    "inversion": ("baseline", {EPISODES: {"augmentation": "inversion"}}),
+    "jitter": ("baseline", {EPISODES: {"augmentation": "color_jitter"}}),
+    "greyout": ("baseline", {"augmentation": "greyout"}),
+    "drac": ("baseline", {"ConsistencyCallback": {"augmentation": "convolution", "coef": 0.1}}),
+    "rad": ("baseline", {"augmentation": ANY, "env_kwargs": ANY}),
+    "soda": ("rad", {"soda": True}),
+    "svea": ("baseline", {"strong_augmentation": "overlay"}),
+    "svea_conv": ("baseline", {"strong_augmentation": "convolution"}),
+    "shifted_overlay": ("baseline", {"strong_augmentation": "shifted_overlay"}),
+    "sada": ("svea", {"augment_actor": True}),
+    **{f"{name}_cnsn": (name, {"cnsn": True}) for name in ("netrand", "rad", "soda", "svea")},
+}
+
+
+def flatten(entry):
+    """One dict of the settings, the arguments of policy and extractor, and the callbacks."""
+    flat = copy.deepcopy(entry)
+    flat["policy"], parenthesis, arguments = flat["policy"].partition("(")
+    if parenthesis:
+        flat |= {word.arg: ast.literal_eval(word.value) for word in ast.parse(f"f({arguments}", mode="eval").body.keywords}
+    if isinstance(flat.setdefault("policy_kwargs", {}), dict):
+        flat |= flat["policy_kwargs"].pop("features_extractor_kwargs", {})
+    for callback in flat.pop("callback", []):
+        ((name, options),) = ({callback: {}} if isinstance(callback, str) else callback).items()
+        flat[name.removeprefix("sb3_visgen.")] = options
+    if NETRAND in flat:
+        flat[f"{NETRAND} fm_coef"] = flat[NETRAND].pop("fm_coef", 0.002)
+    return flat
+
+
+def check_against_parent(configs, name):
+    algo = "reduced/" * name.startswith("reduced/") + algo_of(Path(name))
+    parent_name, changes = METHODS[name.removeprefix(f"{algo}_")]
+    parent = configs[f"{algo}_{parent_name}"]
+    assert list(configs[name]) == list(parent) and configs[name] != parent
+    for env_id, entry in configs[name].items():
+        actual, expected = flatten(entry), flatten(parent[env_id]) | changes
+        free = [key for key, value in changes.items() if value is ANY]
+        for key in free + [f"{NETRAND} fm_coef"] * (NETRAND in free):
+            actual.pop(key, None), expected.pop(key, None)
+        assert actual == expected, env_id
+        assert entry != configs[f"{algo}_baseline"][env_id]
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if not name.endswith("_baseline")])
+def test_a_method_covers_its_parent_s_benchmarks_and_changes_its_own_settings_only(name):
+    check_against_parent(CONFIGS, name)
+
+
+@pytest.mark.parametrize("change", [{"strong_augmentation": "convolution"}, {"augmentation": "crop"}, {"gamma": 0.9}])
+def test_that_check_fails_for_a_stray_change(change):
+    configs = copy.deepcopy(CONFIGS)
+    configs["drq_svea_cnsn"]["VisGen/DMC-walker-run-v0"].update(change)
+    with pytest.raises(AssertionError):
+        check_against_parent(configs, "drq_svea_cnsn")
+
+
+def test_a_stale_config_is_named(tmp_path):
+    folder = shutil.copytree(ROOT / "zoo_configs", tmp_path / "configs")
+    (folder / "ppo_l2.yml").write_text("")
+    command = [sys.executable, ROOT / "config_tables" / "generate.py", "--check", "--folder", folder]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1 and result.stderr.endswith("for: ppo_l2.yml\n")
