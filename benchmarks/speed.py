@@ -9,10 +9,13 @@ import contextlib
 import io
 import itertools
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -43,6 +46,17 @@ SIMULATORS: list[tuple[str, dict[str, Any]]] = [
     ("Lift", {"split": "test"}),
     ("Hopper-Dynamics", {}),
 ]
+RELEASE = "2f78833"
+# Runs on the package in its working directory, once for each line that it reads.
+DISTIL = """
+import sys, gymnasium as gym, sb3_visgen, stable_baselines3
+env = gym.wrappers.FrameStackObservation(gym.make("VisGen/Collect-v0", image_size=64), 3)
+space = gym.spaces.Box(0, 255, (9, 64, 64), "uint8")
+env = gym.wrappers.TransformObservation(env, lambda x: x.transpose(0, 3, 1, 2).reshape(space.shape), space)
+model = stable_baselines3.PPO("CnnPolicy", env, n_steps=64, device=sys.argv[1])
+for _ in sys.stdin:
+    print(sb3_visgen.robustify(model, env, 200, n_states=20, n_eval_episodes=0, progress_bar=False).n_envs)
+"""
 
 
 class StillEnv(gym.Env):
@@ -186,6 +200,21 @@ def update_cnsn(device: str) -> Rows:
     return drqv2(device, cnsn=True)
 
 
+def distillation(device: str) -> Rows:
+    """200 updates of robustify with its defaults, for PPO's NatureCNN on 64x9x64x64, beside release 0.1.0 from git"""
+
+    def contender(folder: Path, stack: contextlib.ExitStack) -> Callable[[], Any]:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+        process: Any = stack.enter_context(subprocess.Popen([sys.executable, "-uc", DISTIL, device], cwd=folder, **pipes))
+        return lambda: (process.stdin.write("\n"), int(process.stdout.readline()))
+
+    root = Path(__file__).parents[1]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "sb3_visgen"], cwd=root)
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+        yield from race({"0.1.0": contender(Path(folder), stack), "now": contender(root, stack)}, rounds=5, as_speed=True)
+
+
 def procgen(device: str) -> Rows:
     """50 steps of 64 Jumper games"""
     import envpool
@@ -234,7 +263,7 @@ def memory(device: str, seconds: float = 15.0) -> Rows:
 
 
 def main() -> None:
-    sections = {f.__name__: f for f in (cnsn, acting, netrand, update, update_cnsn, procgen, replay, memory)}
+    sections = {f.__name__: f for f in (cnsn, acting, netrand, update, update_cnsn, distillation, procgen, replay, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])

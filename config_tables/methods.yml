@@ -179,7 +179,20 @@ shifted_overlay:
   algorithms: [drqv2]
   settings: {strong_augmentation: shifted_overlay}
 sada:
-  title: SADA
+  title: SADA's loss and an overlay
   algorithms: [drqv2]
   combines: [svea]
   settings: {augment_actor: true}
+sada_all:
+  title: SADA and its published mix of colour and camera changes
+  algorithms: [drqv2]
+  combines: [sada]
+  settings:
+    strong_augmentation:
+      one_of:
+        - convolution
+        - overlay
+        - [convolution, overlay]
+        - camera: {rotation: 180, shift: 0, zoom: 0, perspective: 0}
+        - shift: {pad: 16}
+        - [camera: {rotation: 180, shift: 0, zoom: 0, perspective: 0}, shift: {pad: 16}]

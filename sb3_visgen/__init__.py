@@ -3,9 +3,9 @@
 from sb3_visgen import augmentations, envs, evaluation, layers
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
 from sb3_visgen.buffers import FrameStackReplayBuffer
-from sb3_visgen.distillation import robustify
+from sb3_visgen.distillation import preview_augmentation, robustify
 from sb3_visgen.evaluation import GeneralizationEvalCallback, evaluate_generalization
-from sb3_visgen.extractors import CNSNExtractor, RandomNetworkExtractor, VisGenExtractor
+from sb3_visgen.extractors import CNSNExtractor, FrontEndExtractor, RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.methods import (
     AccelerationCallback,
     ConsistencyCallback,
@@ -30,6 +30,7 @@ __all__ = [
     "EpisodeAugmentationCallback",
     "ForwardPass",
     "FrameStackReplayBuffer",
+    "FrontEndExtractor",
     "GeneralizationEvalCallback",
     "MonteCarloPredictor",
     "NetRandPPO",
@@ -43,5 +44,6 @@ __all__ = [
     "evaluate_generalization",
     "evaluation",
     "layers",
+    "preview_augmentation",
     "robustify",
 ]

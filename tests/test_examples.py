@@ -116,7 +116,7 @@ def test_the_api_page_lists_the_public_names():
     assert names | modules.keys() >= set(sb3_visgen.__all__) >= names
     for module, row in modules.items():
         exported = importlib.import_module(f"sb3_visgen.{module}").__all__
-        assert set(re.findall(r"`(\w+)`", row)) == set(exported) - {"analysis"}
+        assert set(re.findall(r"`(\w+)`", row)) == set(exported) - {"analysis"} - names
 
 
 def test_each_extension_takes_under_30_lines():

@@ -1,4 +1,4 @@
-# DrQ-v2 with SADA.
+# DrQ-v2 with SADA's loss and an overlay.
 # Generated from config_tables/ by `make configs`.
 
 # Your own env: the published settings

@@ -6,15 +6,21 @@ device and never write to it. Wherever an augmentation is an argument, it is a n
 instance, any function or module on image batches, a ``{name: options}`` dict, or a list of those to apply in turn.
 """
 
+from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation
-from sb3_visgen.augmentations.color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
-from sb3_visgen.augmentations.geometric import Crop, Shift
+from sb3_visgen.augmentations.color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Lighting, Recolor
+from sb3_visgen.augmentations.geometric import Camera, Crop, Shift
 from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
+from sb3_visgen.augmentations.sensor import JPEG, Blur, Noise
 from sb3_visgen.augmentations.spec import Compose, OneOf
 from sb3_visgen.augmentations.transform import Transform
 
 __all__ = [
+    "JPEG",
     "Augmentation",
+    "Background",
+    "Blur",
+    "Camera",
     "ColorJitter",
     "Compose",
     "Convolution",
@@ -22,6 +28,8 @@ __all__ = [
     "Cutout",
     "Greyout",
     "Inversion",
+    "Lighting",
+    "Noise",
     "OneOf",
     "Overlay",
     "Recolor",

@@ -77,9 +77,17 @@ class Augmentation(nn.Module):
         draws = draws.to(images.device, non_blocking=True)
         if self.geometric:
             return self.transform(images, draws)
-        frames = images.unflatten(1, (-1, self.frame_channels))
-        colors = self.transform(frames[:, :, :3], draws).to(images.dtype)
-        return (th.cat([colors, frames[:, :, 3:]], dim=2) if self.frame_channels == 4 else colors).flatten(1, 2)
+        return self._on_colors(images, lambda colors: self.transform(colors, draws))
+
+    @property
+    def n_colors(self) -> int:
+        """A frame's further channels, such as depth, only move."""
+        return 3 if self.frame_channels >= 3 else 1
+
+    def _on_colors(self, images: th.Tensor, change: Callable[[th.Tensor], th.Tensor]) -> th.Tensor:
+        frames, n = images.unflatten(1, (-1, self.frame_channels)), self.n_colors
+        colors = change(frames[:, :, :n]).to(images.dtype)
+        return (th.cat([colors, frames[:, :, n:]], dim=2) if self.frame_channels > n else colors).flatten(1, 2)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # A pickle of its own, so that a model still loads where the user's code cannot be imported.
@@ -129,8 +137,10 @@ def change_rows(chosen: th.Tensor, change: Callable, images: th.Tensor, draws: t
         return th.where(chosen[:, None, None, None], change(images, draws), others)
     if not len(rows := chosen.nonzero()[:, 0]):
         return others
-    draws, rows = draws[rows], rows.to(images.device, non_blocking=True)
-    return others.index_copy(0, rows, change(images[rows], draws))
+    # Only `index_select` copies whole rows at once.
+    order = th.where(chosen, len(others) - 1 + chosen.cumsum(0), th.arange(len(others), device=chosen.device))
+    changed = change(images.index_select(0, rows.to(images.device, non_blocking=True)), draws[rows])
+    return th.cat([others, changed]).index_select(0, order.to(images.device, non_blocking=True))
 
 
 def per_sample(values: th.Tensor) -> th.Tensor:

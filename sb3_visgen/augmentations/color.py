@@ -54,8 +54,8 @@ class Recolor(Augmentation):
         channels, waves = x.shape[2], draws[:, 1:].reshape(-1, 1, _N_WAVES, 7).to(x.dtype)
         frequencies, directions = 4 * _normal(waves[..., :channels]), _normal(waves[..., 3 : 3 + channels])
         scale = self.strength * draws[:, 0, None, None, None].to(x.dtype) * (2 / _N_WAVES) ** 0.5
-        signal = (frequencies @ x.flatten(3) + 2 * th.pi * waves[..., 6:]).sin()
-        return (x + ((scale * directions).mT @ signal).view_as(x)).clamp(0, 1)
+        signal = (frequencies @ x.flatten(3)).add_(2 * th.pi * waves[..., 6:]).sin_()
+        return ((scale * directions).mT @ signal).view_as(x).add_(x).clamp_(0, 1)
 
 
 class Cutout(Augmentation):
@@ -118,3 +118,26 @@ class ColorJitter(Augmentation):
         x = (brightness * x).clamp(0, 1)
         x = th.lerp(_luma(x).mean((3, 4), keepdim=True), x, contrast).clamp(0, 1)
         return th.lerp(_luma(x), x, saturation).clamp(0, 1)
+
+
+class Lighting(Augmentation):
+    """
+    Make the light brighter or darker, tinted and uneven. Hues stay recognisable.
+
+    :param strength: 1 scales the brightness by about a half to two
+    """
+
+    n_draws = 7
+
+    def __init__(
+        self, strength: float = 1.0, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(p, frame_channels, rng)
+        self.strength = as_number("strength", strength)
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        level, haze, down, across, *_ = map(per_sample, (signed := self.strength * (2 * draws - 1)).unbind(1))
+        rows, columns = (th.linspace(-0.5, 0.5, length, device=x.device) for length in x.shape[3:])
+        tint = 0.15 * signed[:, None, 4 : 4 + x.shape[2], None, None]
+        gain = (0.7 * level + tint + down * rows[:, None]).exp() * (across * columns).exp()
+        return th.addcmul(0.1 * haze.to(x.dtype), x, gain.to(x.dtype)).clamp_(0, 1)

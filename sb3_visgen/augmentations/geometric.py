@@ -5,7 +5,7 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation
-from sb3_visgen.common.checks import as_count
+from sb3_visgen.common.checks import as_count, as_number
 
 
 class _Window(Augmentation):
@@ -76,3 +76,60 @@ class Crop(_Window):
         views = self._split(images)
         top, left = ((side - self.size) // 2 for side in views.shape[2:])
         return self._join(views[:, :, top : top + self.size, left : left + self.size])
+
+
+def warp(images: th.Tensor, angle: th.Tensor, zoom: th.Tensor, shift: th.Tensor, tilt: th.Tensor) -> th.Tensor:
+    """
+    Move each image as a camera would, repeating its border.
+
+    :param angle: The roll of each sample, in radians
+    :param zoom: Its magnification
+    :param shift: Its (right, down) movement, as shares of the width and height
+    :param tilt: By how much the scale changes from the centre to the right and to the bottom edge
+    """
+    height, width = images.shape[2:]
+    down, across = ((2 * th.arange(length, device=images.device) + 1) / length - 1 for length in (height, width))
+    x, y = across - 2 * shift[:, 0, None, None], down[:, None] - 2 * shift[:, 1, None, None]
+    scale = zoom[:, None, None] * (1 + tilt[:, 0, None, None] * x + tilt[:, 1, None, None] * y).clamp(min=0.1)
+    cos, sin = angle.cos()[:, None, None], angle.sin()[:, None, None]
+    grid = th.stack([(cos * x - sin * height / width * y) / scale, (sin * width / height * x + cos * y) / scale], dim=3)
+    moved = F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
+    return (moved if images.is_floating_point() else moved.round()).to(images.dtype)
+
+
+class Camera(Augmentation):
+    """
+    Rotate, zoom, shift and tilt the image, each by a uniform amount up to its limit.
+
+    :param rotation: In degrees
+    :param shift: As a share of each side
+    :param zoom: 0.2 is a factor from 1 / 1.2 to 1.2
+    :param perspective: By how much the scale changes from the centre to an edge
+    :param p: Probability that a sample is changed
+    :param frame_channels: See :class:`Augmentation`
+    :param rng: See :class:`Augmentation`
+    """
+
+    geometric = True
+    n_draws = 6
+
+    def __init__(
+        self,
+        rotation: float = 15.0,
+        shift: float = 0.15,
+        zoom: float = 0.15,
+        perspective: float = 0.1,
+        p: float = 1.0,
+        frame_channels: int = 3,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        super().__init__(p, frame_channels, rng)
+        self.rotation = as_number("rotation", rotation, high=180.0)
+        self.shift = as_number("shift", shift, high=1.0)
+        self.zoom = as_number("zoom", zoom)
+        self.perspective = as_number("perspective", perspective, high=0.5)
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        signed = 2 * draws - 1
+        angle, zoom = th.deg2rad(self.rotation * signed[:, 0]), (1 + self.zoom) ** signed[:, 1]
+        return warp(x, angle, zoom, self.shift * signed[:, 2:4], self.perspective * signed[:, 4:])

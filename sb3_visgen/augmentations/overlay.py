@@ -5,28 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 import torch as th
-from PIL import Image, ImageDraw, ImageOps
+from PIL import ImageOps
 
 from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.augmentations.textures import SIDE, dead_leaves
 from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.common.media import PHOTO_SUFFIXES, list_files, read_photo
 
-_SIDE = 128
 _N_GENERATED = 256
-
-
-def _dead_leaves(rng: np.random.Generator) -> Image.Image:
-    """Overlapping polygons with power-law sizes, a simple model of the statistics of natural images."""
-    base, spread = rng.uniform(20, 235, 3), rng.uniform(15, 90)
-    image = Image.new("RGB", (_SIDE, _SIDE), tuple(base.astype(int).tolist()))
-    draw = ImageDraw.Draw(image)
-    n = int(rng.integers(10, 250))
-    sizes = np.sort(_SIDE * 0.04 / rng.uniform(0.003, 1, n) ** 0.6)[::-1]
-    corners = rng.uniform(0, _SIDE, (n, 1, 2)) + sizes[:, None, None] * rng.normal(size=(n, 4, 2))
-    colors = (base + spread * (rng.normal(size=(n, 1)) + 0.6 * rng.normal(size=(n, 3)))).clip(0, 255).astype(int)
-    for polygon, color in zip(corners.reshape(n, 8).tolist(), colors.tolist(), strict=True):
-        draw.polygon(polygon, fill=tuple(color))
-    return image
 
 
 @lru_cache(maxsize=2)
@@ -34,11 +20,11 @@ def _read_bank(folder: str | None, max_images: int, device: th.device) -> th.Ten
     """Bytes of shape (images, rows, 3, columns), so that whole rows can be picked at once."""
     rng = np.random.default_rng(0)
     if folder is None:
-        images = (_dead_leaves(rng) for _ in range(min(max_images, _N_GENERATED)))
+        images = (dead_leaves(rng) for _ in range(min(max_images, _N_GENERATED)))
     else:
         files = list_files(folder, PHOTO_SUFFIXES)
         chosen = rng.permutation(len(files))[:max_images]
-        images = (ImageOps.fit(read_photo(files[index], _SIDE), (_SIDE, _SIDE)) for index in chosen)
+        images = (ImageOps.fit(read_photo(files[index], SIDE), (SIDE, SIDE)) for index in chosen)
     return th.from_numpy(np.stack([np.asarray(image).transpose(0, 2, 1) for image in images])).to(device)
 
 
@@ -83,14 +69,14 @@ class Overlay(Augmentation):
         """One crop per sample, of the observation's aspect ratio, moved by ``offset`` pixels. It takes the nearest pixels."""
         bank = self._read(self.folder, self.max_images, x.device)
         # The crop covers from 8% to all of the largest one that fits.
-        scale = _SIDE * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(x.shape[3:])
+        scale = SIDE * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(x.shape[3:])
         places = []
         for axis, length in enumerate(x.shape[3:]):
             pixels = th.arange(length, device=x.device) + (0.5 if offset is None else 0.5 + offset[:, axis, None])
-            place = (draws[:, 2 + axis, None] * (_SIDE - scale * length) + scale * pixels).floor().long() % (2 * _SIDE)
-            places.append(th.minimum(place, 2 * _SIDE - 1 - place))  # Mirrored beyond the edges
-        columns = th.where(draws[:, 4:5] < 0.5, places[1], _SIDE - 1 - places[1])
-        rows = (draws[:, :1] * len(bank)).long() * _SIDE + places[0]
+            place = (draws[:, 2 + axis, None] * (SIDE - scale * length) + scale * pixels).floor().long() % (2 * SIDE)
+            places.append(th.minimum(place, 2 * SIDE - 1 - place))  # Mirrored beyond the edges
+        columns = th.where(draws[:, 4:5] < 0.5, places[1], SIDE - 1 - places[1])
+        rows = (draws[:, :1] * len(bank)).long() * SIDE + places[0]
         lines = bank.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
         crops = (
             lines.transpose(1, 2).gather(3, columns[:, None, None].expand(-1, 3, x.shape[3], -1))[:, None].to(x.dtype) / 255

@@ -11,10 +11,12 @@ import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation, Unavailable, change_rows
-from sb3_visgen.augmentations.color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Recolor
-from sb3_visgen.augmentations.geometric import Crop, Shift
+from sb3_visgen.augmentations.color import ColorJitter, Convolution, Cutout, Greyout, Inversion, Lighting, Recolor
+from sb3_visgen.augmentations.geometric import Camera, Crop, Shift
 from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
+from sb3_visgen.augmentations.sensor import JPEG, Blur, Noise
 from sb3_visgen.augmentations.transform import Transform
 from sb3_visgen.common.checks import as_number, check_choice
 
@@ -95,6 +97,12 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
     "greyout": Greyout,
     "inversion": Inversion,
     "color_jitter": ColorJitter,
+    "lighting": Lighting,
+    "background": Background,
+    "camera": Camera,
+    "blur": Blur,
+    "noise": Noise,
+    "jpeg": JPEG,
     "compose": Compose,
     "one_of": OneOf,
 }

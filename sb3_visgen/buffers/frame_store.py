@@ -69,6 +69,11 @@ class FrameStore:
         np.add.at(self._references, slots + next_slots, 1)
         return slots, next_slots
 
+    def append(self, env: int, observation: np.ndarray) -> list[int]:
+        """Store what is new in an env's next observation, for good, and return the slots of its frames."""
+        self._latest[env] = self._store(self._split(observation), self._latest[env][1:])
+        return self._latest[env]
+
     def release(self, slots: np.ndarray) -> None:
         np.subtract.at(self._references, slots, 1)
         self._free += np.unique(slots[self._references[slots] == 0]).tolist()

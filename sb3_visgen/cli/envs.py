@@ -68,7 +68,7 @@ def run(argv: list[str]) -> None:
             if needs.missing() or (needs.server and "port" not in args.env_kwargs):
                 print(f"Not pictured: {env_id}" + (" (name its server with --env-kwargs port:...)" if needs.server else ""))
             elif row := _sheet_row(env_id, args.seed, args.env_kwargs):
-                rows.append(row)
+                rows += [row[start : start + _SHEET_COLUMNS] for start in range(0, len(row), _SHEET_COLUMNS)]
         if not rows:
             raise ValueError("None of these environments has a picture to show.")
         args.sheet.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent
-from sb3_visgen.envs.effects import SHIFTS
+from sb3_visgen.envs.effects import CAMERA_SHIFTS, SHIFTS
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
 
 
@@ -16,7 +16,13 @@ def run(argv: list[str]) -> None:
     )
     add_agent_arguments(parser)
     parser.add_argument("--splits", nargs="+", default=(), help="only these unseen splits of a benchmark")
-    parser.add_argument("--shifts", nargs="+", choices=SHIFTS, default=(), help="default: all, for your own environment")
+    parser.add_argument(
+        "--shifts",
+        nargs="+",
+        choices=SHIFTS + CAMERA_SHIFTS,
+        default=(),
+        help="default: the first five, for your own environment",
+    )
     parser.add_argument("--strengths", nargs="+", type=float, default=EvalOptions.strengths, help="of the shifts, from 0 to 1")
     parser.add_argument("--episodes", type=int, default=EvalOptions.episodes, help="per split (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=EvalOptions.seed, help="of the first episode")

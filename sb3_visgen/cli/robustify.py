@@ -2,23 +2,33 @@
 
 import argparse
 import inspect
+from functools import partial
 from pathlib import Path
 
 import yaml
 
+from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
 from sb3_visgen.augmentations.spec import AUGMENTATIONS
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent
-from sb3_visgen.distillation import robustify
+from sb3_visgen.common.files import atomic_write
+from sb3_visgen.distillation import preview_augmentation, robustify
 from sb3_visgen.evaluation.evaluate import default_n_envs
 from sb3_visgen.experiments.evaluating.evaluation import env_of
 
 _NUMBERS = {
     "gradient_steps": int,
+    "time_budget": float,
+    "clean_share": float,
     "batch_size": int,
     "learning_rate": float,
     "n_states": int,
     "n_eval_episodes": int,
     "seed": int,
+}
+_HELP = {
+    "gradient_steps": "default: 10000, or as many as --time-budget allows",
+    "time_budget": "seconds for the whole command's work",
+    "n_eval_episodes": "of each check, or 0 for none (default: enough to see a fall of 5%%)",
 }
 
 
@@ -30,12 +40,18 @@ def _augmentation(text: str) -> object:
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="sb3-visgen robustify", description="Distil a trained agent into a robust copy.")
+    parser = argparse.ArgumentParser(
+        prog="sb3-visgen robustify",
+        description="Distil a trained agent into a robust copy. If it is stopped, the same command goes on.",
+    )
     add_agent_arguments(parser)
     defaults = inspect.signature(robustify).parameters
     for name, kind in _NUMBERS.items():
         parser.add_argument(
-            f"--{name.replace('_', '-')}", type=kind, default=defaults[name].default, help="default: %(default)s"
+            f"--{name.replace('_', '-')}",
+            type=kind,
+            default=defaults[name].default,
+            help=_HELP.get(name, "default: %(default)s"),
         )
     parser.add_argument(
         "--augmentation",
@@ -44,22 +60,36 @@ def run(argv: list[str]) -> None:
         default=defaults["augmentation"].default,
         help=f"any of {', '.join(AUGMENTATIONS)}, or with options, as 'overlay: {{p: 0.5}}'",
     )
+    parser.add_argument(
+        "--against", nargs="+", choices=CHANGES, help=f"changes to withstand (default: {' '.join(DEFAULT_CHANGES)})"
+    )
+    parser.add_argument("--front-end", action="store_true", help="put a network that repairs each frame before the policy")
+    parser.add_argument("--preview", type=Path, metavar="PNG", help="only draw augmented frames and masks")
+    parser.add_argument("--tensorboard-log", metavar="FOLDER")
     parser.add_argument("-o", "--output", type=Path, help="a model file (default: RUN_robust, or MODEL_robust.zip)")
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier robust copy")
     args = parser.parse_args(argv)
 
     agent = find_agent(args)
     env_id, env_kwargs = env_of(agent, args.env, args.env_kwargs)
+    model = agent.load(args.device)
+    make_env = partial(agent.make_env, model, env_id, env_kwargs, default_n_envs(env_id, 10))
+    if args.preview:
+        options = {"against": args.against, "model": model, "vec_normalize": agent.statistics, "seed": args.seed}
+        with atomic_write(args.preview) as draft:
+            preview_augmentation(make_env, args.augmentation, **options).save(draft)
+        print(f"Saved {args.preview}")
+        return
     target = agent.robust_copy(args.output)
     if target.model_path.resolve() == agent.model_path.resolve():
         raise ValueError(f"{target.model_path} is the original. Choose another --output.")
     if target.model_path.exists() and not args.overwrite:
         raise FileExistsError(f"{target.model_path} exists. Pass --overwrite, or another --output.")
-    model = agent.load(args.device)
-    n_envs = default_n_envs(env_id, 10)
-    settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation")}
-    robust = robustify(
-        model, lambda: agent.make_env(model, env_id, env_kwargs, n_envs), vec_normalize=agent.statistics, **settings
+    settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation", "against", "front_end")}
+    # The model takes its place last, as its presence marks the run as finished.
+    finished = target.model_path.with_stem(f".{target.model_path.stem}")
+    robustify(
+        model, make_env, vec_normalize=agent.statistics, save_path=finished, tensorboard_log=args.tensorboard_log, **settings
     )
-    target.save_robust(robust, agent, settings)
+    target.adopt_robust(finished, agent, settings)
     print(f"Saved {target.model_path}")

@@ -1,8 +1,10 @@
 """Argument checks whose messages name the argument and what it accepts."""
 
 import math
+import re
 from collections.abc import Collection
 from numbers import Integral
+from pprint import pformat
 from typing import Any
 
 NAN_ADVICE = "Lower the learning rate, or look for NaN and huge values in rewards and observations with SB3's VecCheckNan."
@@ -35,3 +37,8 @@ def as_number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -
 def own_arguments(variables: dict[str, Any], *left_out: str) -> dict[str, Any]:
     """From ``locals()`` in a constructor, the arguments to hand on to its base class."""
     return {name: value for name, value in variables.items() if name not in ("self", "__class__", *left_out)}
+
+
+def stable_repr(value: Any) -> str:
+    """Text that is equal for equal settings, in any process. Settings may hold functions."""
+    return re.sub(" at 0x[0-9a-f]+", "", pformat(value))

@@ -1,6 +1,7 @@
 """Write files whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,18 @@ def atomic_write(path: str | os.PathLike) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_writable(path: Path, n_bytes: int) -> None:
+    """Raise now what writing that much to ``path`` would raise after the work."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _draft_of(path).touch()
+        _draft_of(path).unlink()
+        if path.is_dir() or shutil.disk_usage(path.parent).free < n_bytes:
+            raise OSError("it is a folder" if path.is_dir() else "the disk is full")
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
 
 
 def discard(path: Path) -> None:

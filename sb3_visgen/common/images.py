@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -85,13 +86,13 @@ class ImageShape:
         """From a batch in this layout to (batch, frames * channels, height, width)."""
         if not self.channels_first:
             images = images.movedim(-1, -3)
-        return images.reshape(len(images), -1, *images.shape[-2:])
+        return images.reshape(images.shape[0], -1, *images.shape[-2:])
 
     def from_planes(self, planes: th.Tensor) -> th.Tensor:
         """The inverse of :meth:`to_planes`. Height and width may have changed."""
         if len(self.space.shape) == 2:
             return planes[:, 0]
-        images = planes.reshape(len(planes), *self.space.shape[:-3], -1, *planes.shape[-2:])
+        images = planes.reshape(planes.shape[0], *self.space.shape[:-3], -1, *planes.shape[-2:])
         return images if self.channels_first else images.movedim(-3, -1)
 
 
@@ -107,3 +108,8 @@ def image_shapes(
         frame_channels = {} if frame_channels is None else dict.fromkeys(keys, frame_channels)
     find_image_keys(space, list(frame_channels))
     return {key: ImageShape(space_entries(space)[key], channels_first, frame_channels.get(key)) for key in keys}
+
+
+def layout_options(arguments: Mapping[str, Any] | None) -> dict[str, Any]:
+    """From an extractor's arguments, those of :func:`image_shapes`."""
+    return {key: (arguments or {}).get(key) for key in ("channels_first", "frame_channels", "image_keys")}

@@ -42,3 +42,7 @@ def read_model_data(file: Any) -> dict[str, Any]:
             return json.loads(archive.read("data"))
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise ValueError(f"{file} is not a whole Stable-Baselines3 model file: {error}") from error
+
+
+def with_zip_suffix(path: Path) -> Path:
+    return path if path.suffix == ".zip" else path.with_name(f"{path.name}.zip")

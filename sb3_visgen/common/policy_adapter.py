@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 import torch.nn.functional as F
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.distributions import Distribution
 
@@ -220,3 +221,10 @@ _FAMILIES |= {"encode": _SharedEncoder, "actor": _OffPolicy}
 
 def adapt(policy: Any) -> PolicyAdapter:
     return next((family for name, family in _FAMILIES.items() if hasattr(policy, name)), PolicyAdapter)(policy)
+
+
+def outermost_extractors(module: nn.Module) -> list[Any]:
+    """The extractors of actor, critics and targets, each once, without those that they hold."""
+    if isinstance(module, BaseFeaturesExtractor):
+        return [module]
+    return list(dict.fromkeys(extractor for child in module.children() for extractor in outermost_extractors(child)))

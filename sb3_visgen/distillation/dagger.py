@@ -1,84 +1,160 @@
 """Collect states, mostly where the student goes, and have the teacher label them."""
 
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_visgen.common.observations import ONLY_KEY, map_entries, to_entries
+from sb3_visgen.buffers.frame_store import FrameStore
+from sb3_visgen.common.observations import ONLY_KEY, map_entries, space_entries, to_entries
 from sb3_visgen.common.policy_adapter import Outputs, adapt
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.distillation.teacher import TeacherView, current_infos
+from sb3_visgen.distillation.views import Views
+from sb3_visgen.evaluation.playing import Step, play
+
+# On how many steps the student sees an augmented image when it acts
+_AUGMENTED_STEPS = 0.5
+_LONG_EPISODE, _N_SHORT_EPISODES = 60, 3
+# Sampled actions explore, but may never reach the states of the best ones, such as a car's full speed. They take turns.
+_STEPS_PER_TURN = 100
+
+
+class Batch(NamedTuple):
+    observations: Any
+    masks: dict[str, th.Tensor]
+    labels: Outputs
 
 
 class Dataset:
-    """The student's observations and the teacher's labels, as (step, env, ...) tensors on the CPU."""
+    """Raw observations with each frame stored once, segmentations and the teacher's labels, by step and env."""
 
-    def __init__(self, capacity: int, window: int) -> None:
-        self.size = 0
-        self.window = window
-        self.capacity = capacity
-        self._tables: list[Outputs] = []
+    def __init__(self, space: spaces.Space, capacity: int, n_envs: int, window: int) -> None:
+        self.size, self.capacity, self.window = 0, capacity, window
+        self._is_dict, self.n_envs = isinstance(space, spaces.Dict), n_envs
+        self.stores = {key: FrameStore(entry, None, capacity * n_envs, n_envs) for key, entry in space_entries(space).items()}
+        # The slots of the frames, the segmentations, and the labels
+        self.tables: list[Outputs] = []
 
-    def add(self, observations: Any, labels: Outputs) -> None:
-        rows = [to_entries(observations), labels]
-        if not self._tables:
-            self._is_dict = isinstance(observations, dict)
-            n_bytes = self.capacity * sum(value.nbytes for row in rows for value in row.values())
+    def add(self, observations: Any, masks: dict[str, th.Tensor], labels: Outputs) -> None:
+        if not self.tables:
+            n_bytes = self.capacity * sum(value.nbytes for value in (*masks.values(), *labels.values()))
+            n_bytes += sum(store.nbytes for store in self.stores.values())
             if n_bytes > (free := psutil.virtual_memory().available):
                 raise MemoryError(
                     f"The states need {n_bytes / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. Lower `n_states`."
                 )
-            self._tables = [{key: th.empty(self.capacity, *x.shape, dtype=x.dtype) for key, x in row.items()} for row in rows]
-        for table, row in zip(self._tables, rows, strict=True):
+            for store in self.stores.values():
+                store.allocate(None)
+        entries = to_entries(observations).items()
+        slots = {key: th.tensor([self.stores[key].append(env, row) for env, row in enumerate(rows)]) for key, rows in entries}
+        rows = [slots, masks, labels]
+        if not self.tables:
+            self.tables = [{key: th.zeros(self.capacity, *x.shape, dtype=x.dtype) for key, x in row.items()} for row in rows]
+        for table, row in zip(self.tables, rows, strict=True):
             for key, value in row.items():
                 table[key][self.size] = value
         self.size += 1
 
-    def sample(self, batch_size: int, device: th.device) -> tuple[Any, Outputs]:
+    def sample(self, n_windows: int, device: th.device) -> Batch:
         """Windows of successive steps, one after another."""
-        n_windows, n_envs = max(batch_size // self.window, 1), next(iter(self._tables[0].values())).shape[1]
         steps = th.randint(self.size - self.window + 1, (n_windows, 1)) + th.arange(self.window)
-        envs = th.randint(n_envs, (n_windows, 1))
-        obs, labels = ({key: x[steps, envs].flatten(0, 1).to(device) for key, x in table.items()} for table in self._tables)
-        return (obs if self._is_dict else obs[ONLY_KEY]), labels
+        envs = th.randint(self.n_envs, (n_windows, 1))
+        slots, masks, labels = ({key: x[steps, envs].flatten(0, 1) for key, x in table.items()} for table in self.tables)
+        obs = {key: th.from_numpy(self.stores[key].get(rows.numpy())) for key, rows in slots.items()}
+        obs, masks, labels = (map_entries(lambda x: x.to(device), part) for part in (obs, masks, labels))
+        return Batch(obs if self._is_dict else obs[ONLY_KEY], masks, labels)
 
 
 class Collector:
     """
     Has SB3's ``predict``, and labels each observation that it is asked about.
 
-    The teacher acts at first. Then the student does, on augmented images, so that it meets its own mistakes.
+    The teacher acts at first. Then the student does, often on augmented images, so that it meets its own mistakes.
 
-    :param student_obs: Gives the student's observations for those of the teacher
+    :param venv: The env as the teacher observes it
+    :param view: The wrapper in it that keeps what the student observes, if that is something else
     """
 
     def __init__(
         self,
         teacher: BaseAlgorithm,
         student: BaseAlgorithm,
+        venv: VecEnv,
+        view: TeacherView | None,
+        views: Views,
         dataset: Dataset,
-        augmenter: ObservationAugmenter,
-        student_obs: Callable[[Any], Any],
     ) -> None:
-        self.model = teacher
+        self.model, self.student, self.views, self.dataset = teacher, student, views, dataset
         self.student_acts = False
-        self._student, self.dataset, self.augmenter, self._student_obs = student, dataset, augmenter, student_obs
+        self._venv, self._view = venv, view
         self._context: Outputs = {}
+        self._masks: dict[str, th.Tensor] = {}
+
+    def steps(self, seed: int) -> Iterator[Step]:
+        """
+        Begins new episodes, and adds to the dataset with each step.
+
+        Long episodes often settle, with a pole balanced or a ball caught. So each is followed by a few that are cut short.
+        """
+        while True:
+            n_ended = length = 0
+            for step in self._play(seed):
+                yield step
+                n_ended, length = n_ended + step.dones.sum(), length + 1
+                if n_ended >= len(step.dones) and length >= _LONG_EPISODE * n_ended / len(step.dones):
+                    break
+            for _ in range(_N_SHORT_EPISODES):
+                yield from itertools.islice(self._play(seed), length // n_ended * len(step.dones) // 4)
+
+    def _play(self, seed: int) -> Iterator[Step]:
+        self._last: Step | None = None
+        steps = play(self, self._venv, seed + self.dataset.size * self.dataset.n_envs, deterministic=False)
+        while True:
+            with self.views.unclipped():
+                self._last = next(steps)
+            yield self._last
 
     @th.no_grad()
-    def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool, **masks: Any) -> Any:
+    def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool, **allowed: Any) -> Any:
+        raw = self.views.to_raw(observation if self._view is None else self._view.student_obs)
+        observation = self.views.clipped(observation) if self._view is None else observation
         policy: Any = self.model.policy
         self._context["starts"] = th.tensor(episode_start, dtype=th.float32, device=policy.device)
         labels = adapt(policy).outputs(policy.obs_to_tensor(observation)[0], self._context)
         if "next_memory" in labels:
             self._context["memory"] = labels.pop("next_memory")
-        seen = obs_as_tensor(self._student_obs(observation), self._student.device)
-        self.dataset.add(seen, labels)
+        infos = partial(
+            current_infos, self._venv, episode_start, self._last.infos if self._last else [{}] * len(episode_start)
+        )
+        self._masks = stack_masks(self.views.augmenter.masks_from_info, self._masks, infos, episode_start)
+        self.dataset.add(raw, self._masks, labels)
+        deterministic = self.dataset.size // _STEPS_PER_TURN % 2 == 1
         if not self.student_acts:
-            return self.model.predict(observation, state, episode_start, deterministic, **masks)
-        changed = map_entries(lambda value: value.cpu().numpy(), self.augmenter(seen))
-        return self._student.predict(changed, state, episode_start, deterministic, **masks)
+            return self.model.predict(observation, state, episode_start, deterministic, **allowed)
+        device, n_changed = self.student.device, len(episode_start) * (np.random.rand() < _AUGMENTED_STEPS)
+        seen = self.views.augmented(obs_as_tensor(raw, device), map_entries(lambda x: x.to(device), self._masks), n_changed)
+        seen = map_entries(lambda x: (x.float() if x.is_floating_point() else x).cpu().numpy(), seen)
+        return self.student.predict(seen, state, episode_start, deterministic, **allowed)
+
+
+def stack_masks(
+    wanted: dict[str, int], earlier: dict[str, th.Tensor], get_infos: Callable[[], list[dict[str, Any]]], starts: np.ndarray
+) -> dict[str, th.Tensor]:
+    """``info`` has the segmentation of the newest frame only. This stacks as many as ``wanted`` says."""
+    masks = {}
+    for key, n_frames in wanted.items():
+        if key not in (infos := get_infos())[0]:
+            raise ValueError(f"`mask={key!r}` is no key of the observation, and the env's `info` has only {list(infos[0])}.")
+        newest = th.tensor(np.stack([np.squeeze(info[key]) for info in infos]))[:, None]
+        masks[key] = newest.repeat_interleave(n_frames, 1)
+        if key in earlier:
+            masks[key][~starts] = th.cat([earlier[key][:, 1:], newest], dim=1)[~starts]
+    return masks

@@ -14,6 +14,11 @@ from sb3_visgen.common.observations import take_rows
 TeacherObservation = str | Callable[[Any, dict[str, Any]], Any]
 
 
+def current_infos(venv: VecEnv, dones: np.ndarray, infos: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those that belong to the observations that a step has returned, which after an episode's end are a reset's."""
+    return [first if done else info for done, info, first in zip(dones, infos, venv.unwrapped.reset_infos, strict=True)]
+
+
 class TeacherView(VecEnvWrapper):
     """Returns what the teacher observes, and keeps what the student does in ``student_obs``."""
 
@@ -26,7 +31,7 @@ class TeacherView(VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
-        current = [first if done else info for done, info, first in zip(dones, infos, self.unwrapped.reset_infos, strict=True)]
+        current = current_infos(self, dones, infos)
         infos = [{key: value for key, value in info.items() if key != "terminal_observation"} for info in infos]
         return self._convert(obs, current), rewards, dones, infos
 

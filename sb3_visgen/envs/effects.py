@@ -1,8 +1,10 @@
 """The changes that ``VisualShift`` makes to a frame."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.colors import waves
@@ -42,7 +44,7 @@ def _drifting_waves(height: int, width: int, rng: np.random.Generator) -> Iterat
         yield (texture := np.roll(texture, velocity, axis=(0, 1)))
 
 
-def _overlay(clip: Iterator[np.ndarray], strength: float, n_frames: int) -> Effect:
+def _blend(clip: Iterator[np.ndarray], weights: Callable[[np.ndarray, int], Any], n_frames: int) -> Effect:
     recent: dict[int, np.ndarray] = {}
 
     def effect(frame: np.ndarray, time: int) -> np.ndarray:
@@ -50,26 +52,63 @@ def _overlay(clip: Iterator[np.ndarray], strength: float, n_frames: int) -> Effe
             recent[time] = next(clip) / 255
             recent.pop(time - n_frames, None)
         image = recent[time] if frame.shape[2] == 3 else recent[time].mean(2, keepdims=True)
-        return frame + 0.6 * strength * (image - frame)
+        return frame + weights(frame, time) * (image - frame)
+
+    return effect
+
+
+def _camera(shift: str, shape: tuple[int, int, int], strength: float, rng: np.random.Generator) -> Effect:
+    """The strength sets how far the picture moves, and the draw only in which direction."""
+    amount, direction = strength * rng.choice([-1, 1]), np.exp(2j * np.pi * rng.random())
+    centre, side = complex(shape[1] - 1, shape[0] - 1) / 2, min(shape[:2])
+    places = np.arange(shape[1]) + 1j * np.arange(shape[0])[:, None] - centre
+    sources = (
+        centre
+        + {
+            "rotate": places * np.exp(1j * amount * np.pi / 4),
+            "translate": places + 0.15 * side * amount * direction,
+            "zoom": places * 1.4**amount,
+            "perspective": places / (1 + 0.3 * amount * (places * direction).real / abs(centre)),
+        }[shift]
+    )
+
+    def effect(frame: np.ndarray, time: int) -> np.ndarray:
+        planes = frame.transpose(2, 0, 1).astype(float)
+        return np.dstack(
+            [ndimage.map_coordinates(plane, [sources.imag, sources.real], order=1, mode="nearest") for plane in planes]
+        )
 
     return effect
 
 
 _EFFECTS = {"color": _color, "lighting": _lighting, "noise": _noise, "blur": _blur}
+# Those of the default grid
 SHIFTS = (*_EFFECTS, "overlay")
+CAMERA_SHIFTS = ("rotate", "translate", "zoom", "perspective")
+ALL_SHIFTS = (*SHIFTS, *CAMERA_SHIFTS, "background")
+# A user's own change: of a frame, a strength and a generator
+ShiftFunction = Callable[[np.ndarray, float, np.random.Generator], np.ndarray]
 
 
 def draw_effect(
-    shift: str,
+    shift: str | ShiftFunction,
     strength: float,
     shape: tuple[int, int, int],
     n_frames: int,
     backgrounds: Backgrounds | None,
+    is_background: Effect,
     rng: np.random.Generator,
 ) -> Effect:
     """One episode's change, for stacks of ``n_frames`` frames of this shape."""
-    if shift != "overlay":
+    if callable(shift):
+        seed = int(rng.integers(2**63))
+        return lambda frame, _: np.asarray(shift(frame, strength, np.random.default_rng(seed)))
+    if shift in _EFFECTS:
         return _EFFECTS[shift](shape, strength, rng)
+    if shift in CAMERA_SHIFTS:
+        return _camera(shift, shape, strength, rng)
     if backgrounds is None:
-        return _overlay(_drifting_waves(*shape[:2], rng), strength, n_frames)
-    return _overlay(backgrounds.play(int(rng.integers(len(backgrounds))), *shape[:2], rng), strength, n_frames)
+        clip = _drifting_waves(*shape[:2], rng)
+    else:
+        clip = backgrounds.play(int(rng.integers(len(backgrounds))), *shape[:2], rng)
+    return _blend(clip, lambda frame, time: strength * (0.6 if shift == "overlay" else is_background(frame, time)), n_frames)

@@ -8,11 +8,11 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import PolicyPredictor
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, is_vecenv_wrapped
 
 from sb3_visgen.common.checks import as_count
 from sb3_visgen.envs.registry import BENCHMARKS, find
-from sb3_visgen.evaluation.matching import Normalization
+from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, play, preserve_training_state
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult
 
@@ -37,6 +37,17 @@ def default_n_envs(env_id: str, n_episodes: int) -> int:
         return 1
     needs = find(env_id).requirements
     return 1 if needs.opengl or needs.server else min(n_episodes, 10)
+
+
+def describe_env(venv: VecEnv) -> dict[str, Any]:
+    """What tells one split from another: the env's id or class, its ``split``, and any ``VisualShift``."""
+    inner = venv.get_attr("unwrapped", 0)[0] if isinstance(venv.unwrapped, DummyVecEnv) else None
+    names = [name for name in ("spec", "split", "visual_shift") if venv.has_attr(name)]
+    found = {name: venv.get_attr(name, 0)[0] for name in names}
+    spec = found.pop("spec", None)
+    return {"env": spec.id if spec else type(inner or venv.unwrapped).__name__} | {
+        key: str(value) for key, value in found.items()
+    }
 
 
 def _run_episodes(model: PolicyPredictor, venv: VecEnv, n_episodes: int, seed: int, deterministic: bool) -> SplitResult:
@@ -97,11 +108,14 @@ def evaluate_generalization(
     sources = env_sources(envs, env_kwargs)
     if n_envs is None:
         n_envs = default_n_envs(envs, n_eval_episodes) if isinstance(envs, str) else 1
-    splits = {}
+    splits, distilled_on = {}, []
     for name, source in sources.items():
         with (
             preserve_training_state(model, seed),
             open_matching_env(source, model, vec_normalize, as_count("n_envs", n_envs)) as venv,
         ):
             splits[name] = _run_episodes(model, venv, n_eval_episodes, seed, deterministic)
-    return GeneralizationResult(splits, {"deterministic": deterministic, "seed": seed})
+            if (envs_met := getattr(unwrap_model(model), "distilled_on", [])) and len(described := describe_env(venv)) > 1:
+                distilled_on += [name] * (described in envs_met)
+    settings = {"deterministic": deterministic, "seed": seed} | ({"distilled_on": distilled_on} if distilled_on else {})
+    return GeneralizationResult(splits, settings)

@@ -75,6 +75,11 @@ class GeneralizationResult(Mapping[str, SplitResult]):
     def __len__(self) -> int:
         return len(self._splits)
 
+    @property
+    def unseen(self) -> list[str]:
+        """The splits other than the seen one, and than any that ``robustify`` has trained the model on."""
+        return [name for name in self if name not in (self.seen, *self.settings.get("distilled_on", ()))]
+
     def gap(self, split: str) -> float:
         """The seen return minus this split's."""
         return self[self.seen].mean - self[split].mean
@@ -95,7 +100,8 @@ class GeneralizationResult(Mapping[str, SplitResult]):
     def __repr__(self) -> str:
         rows = []
         for name, split in self.items():
-            row = [name, str(len(split.returns)), with_interval(split.mean, split.interval)]
+            label = name if name in self.unseen or name == self.seen else f"{name} (seen in robustify)"
+            row = [label, str(len(split.returns)), with_interval(split.mean, split.interval)]
             row.append(with_interval(split.success_rate, split.success_interval, percent=True))
             if name == self.seen:
                 row += ["–", "–"]

@@ -187,7 +187,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         valid = unpadded_rows(observations, self._image_keys) if self._has_cnsn and self.training else None
         entries = to_entries(self.augmenter(observations))
         parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
-        parts += [entries[key].reshape(len(entries[key]), -1) for key in self._vector_keys]
+        parts += [entries[key].reshape(entries[key].shape[0], -1) for key in self._vector_keys]
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
 
 

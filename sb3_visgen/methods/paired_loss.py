@@ -8,7 +8,6 @@ from typing import Any
 
 import torch as th
 from sb3_contrib import TRPO
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.distributions import Distribution
 
@@ -16,7 +15,7 @@ from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.common.checks import as_number
 from sb3_visgen.common.images import find_image_keys
 from sb3_visgen.common.observations import unpadded_rows
-from sb3_visgen.common.policy_adapter import Heads, PolicyAdapter, adapt
+from sb3_visgen.common.policy_adapter import Heads, PolicyAdapter, adapt, outermost_extractors
 from sb3_visgen.common.random_streams import named_rng
 from sb3_visgen.common.temporary import eval_mode
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
@@ -128,10 +127,3 @@ class PairedLossCallback(AttachedCallback):
         loss = rows.sum() / max(len(rows), 1)
         self._losses.append(loss.detach())
         return _AddLoss.apply(features, self.coef * loss)
-
-
-def outermost_extractors(module: nn.Module) -> list[Any]:
-    """The extractors of actor, critics and targets, each once, without those that they hold."""
-    if isinstance(module, BaseFeaturesExtractor):
-        return [module]
-    return list(dict.fromkeys(extractor for child in module.children() for extractor in outermost_extractors(child)))

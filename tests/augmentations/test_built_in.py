@@ -27,11 +27,11 @@ def test_frames_change_alike_and_samples_differently(name, channels, width):
     out = make(name, channels)(x)
     frames = out.unflatten(1, (3, channels))
     assert th.equal(x, before) and out.min() >= 0 and out.max() <= 1
-    assert th.allclose(frames[:, 0], frames[:, 2], atol=1e-6) == (name != "shifted_overlay")
+    assert th.allclose(frames[:, 0], frames[:, 2], atol=1e-6) == (name not in ("shifted_overlay", "background", "noise"))
     assert (len(out.unique(dim=0)) > 1) == (name != "greyout")
     if name != "crop":
         assert out.shape == x.shape
-        assert channels < 4 or th.equal(out[:, 3], x[:, 3]) == (name != "shift")
+        assert channels < 4 or th.equal(out[:, 3], x[:, 3]) == (name not in ("shift", "camera"))
 
 
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"crop", "greyout"}))
@@ -120,7 +120,7 @@ def test_stock_algorithms_train_on_them_and_store_clean_observations(algo):
 
 @pytest.mark.parametrize(
     ("spec", "message"),
-    [("blur", "shift, crop"), ({"shift": {"pda": 2}}, "pda"), ({"shift": 4}, "must be a dict"), ("crop", "size=84")],
+    [("fog", "shift, crop"), ({"shift": {"pda": 2}}, "pda"), ({"shift": 4}, "must be a dict"), ("crop", "size=84")],
 )
 def test_bad_specs(spec, message):
     with pytest.raises(ValueError, match=message):

@@ -158,7 +158,7 @@ def test_a_model_loads_and_acts_without_the_user_s_code_and_trains_with_it_again
         expected = model.predict(np.full(model.observation_space.shape, 99), deterministic=True)[0]
         np.testing.assert_allclose(np.load(f"{path}.npy"), expected, atol=1e-6)
         module.calls.clear()
-        type(model).load(path, model.env).learn(14)
+        type(model).load(path, model.env).learn(16)
         assert module.calls
 
 

@@ -1,5 +1,6 @@
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -7,10 +8,13 @@ from gymnasium import spaces
 from sb3_contrib import QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_visgen import DrQ, DrQv2, VisGenExtractor, evaluate_generalization, robustify
+from sb3_visgen.augmentations import Augmentation
 from sb3_visgen.common.policy_adapter import adapt
+from sb3_visgen.distillation.dagger import Dataset
+from sb3_visgen.envs import VisualShift
 from tests.support.models import IMAGE, NoiseEnv, SideEnv, extractor_kwargs, run_python, same_weights
 
 INVERT = {"inversion": {"p": 0.5}}
@@ -105,12 +109,11 @@ class ColorEnv(SideEnv):
 
 
 @pytest.mark.filterwarnings("error:The seen return fell")
-def test_it_warns_when_colour_is_the_cue_and_other_augmentations_keep_it():
+@pytest.mark.parametrize("options", [{}, {"augmentation": "convolution"}, {"against": "lighting"}], ids=str)
+def test_the_seen_return_is_kept_when_colour_is_the_cue(options):
     model = PPO("CnnPolicy", ColorEnv(), n_steps=64, n_epochs=4, seed=0).learn(384)
-    settings = QUICK | {"n_eval_episodes": 30}
-    with pytest.warns(UserWarning, match="fell from 1.00.*colour"):
-        robustify(model, ColorEnv(), 100, augmentation="convolution", **settings)
-    robustify(model, ColorEnv(), 100, augmentation=["color_jitter", {"overlay": {"p": 0.5}}], **settings)
+    robust = robustify(model, ColorEnv(), 100, **QUICK | {"n_eval_episodes": 30}, **options)
+    assert evaluate_generalization(robust, {"train": ColorEnv()})["train"].mean == 1
 
 
 @pytest.mark.parametrize("observe", ["side", lambda obs, info: info["side"]])
@@ -141,6 +144,10 @@ def test_dict_observations_with_stacks_and_statistics():
     [
         ({"gradient_steps": 0}, "gradient_steps"),
         ({"augmentation": "fog"}, "convolution"),
+        ({"against": ["colour"]}, "'colour'.*color, lighting"),
+        ({"against": "color", "augmentation": "shift"}, "not both"),
+        ({"augmentation": None, "front_end": True}, "needs some"),
+        ({"augmentation": {"background": {"mask": "ids"}}}, "`info` has only"),
         ({"teacher_observation": "state"}, "student"),
         ({"env": "CartPole-v1"}, "The model observes"),
     ],
@@ -148,3 +155,73 @@ def test_dict_observations_with_stacks_and_statistics():
 def test_bad_arguments(kwargs, message):
     with pytest.raises(ValueError, match=message):
         robustify(PPO("CnnPolicy", SideEnv()), **{"env": SideEnv()} | kwargs)
+
+
+def recorder(batches):
+    class Recorder(Augmentation):
+        def transform(self, x, draws):
+            batches.append(x.float())
+            return x
+
+    return Recorder()
+
+
+@pytest.mark.parametrize("n_stack", [1, 2])
+def test_under_vec_normalize_the_raw_pixels_are_augmented(n_stack):
+    def make():
+        return VecFrameStack(VecNormalize(DummyVecEnv([SideEnv]), clip_obs=0.5), n_stack, "first")
+
+    model, batches, losses = PPO("CnnPolicy", make(), n_steps=64, policy_kwargs={"normalize_images": False}, seed=0), [], []
+    model.learn(64).policy.action_net.weight.data *= 300
+    settings = QUICK | dict(augmentation=recorder(batches), learning_rate=0, bfloat16=False)
+    robustify(model, make(), 3, callback=lambda variables, _: not losses.append(variables["loss"]), **settings)
+    assert th.equal(th.cat(batches)[:, -1].unique(dim=0), two_images() / 255)
+    assert max(losses) < 1e-3, "The student must see what its teacher saw."
+
+
+class MovingDot(NoiseEnv):
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        return self._observe()
+
+    def step(self, action):
+        truncated, (image, info) = super().step(action)[3], self._observe()
+        return image, 0.0, False, truncated, info
+
+    def _observe(self):
+        image = np.zeros(IMAGE.shape, np.uint8)
+        image[:, 9, self.np_random.integers(36)] = 255
+        return image, {"ids": image[0] // 255}
+
+
+def test_a_segmentation_from_info_is_stacked_as_the_frames_are():
+    def make():
+        return gym.wrappers.FrameStackObservation(MovingDot(), 3)
+
+    model, batches = PPO("CnnPolicy", make(), policy_kwargs=extractor_kwargs(VisGenExtractor)), []
+    robustify(model, make, 5, augmentation=[{"background": {"mask": "ids"}}, recorder(batches)], n_envs=2, **QUICK)
+    frames = th.cat(batches).flatten(0, 1)
+    assert (frames[:, :, 9] == 1).all(1).any(1).all() and (frames.mean((1, 2, 3)) > 0.01).float().mean() > 0.9
+
+
+def test_each_frame_is_stored_once():
+    frames = np.random.default_rng(0).integers(256, size=(52, 3, 20, 20), dtype=np.uint8)
+    dataset = Dataset(spaces.Box(0, 255, (9, 20, 20), np.uint8), 50, 1, 1)
+    for step in range(50):
+        dataset.add(frames[step : step + 3].reshape(1, 9, 20, 20), {}, {"step": th.tensor([step])})
+    observations, _, labels = dataset.sample(30, th.device("cpu"))
+    assert np.array_equal(observations, frames[labels["step"][:, None] + th.arange(3)].reshape(30, 9, 20, 20))
+    assert dataset.tables[0]["observation"].max() == 51
+
+
+def test_a_split_that_the_copy_was_distilled_on_is_never_called_unseen(tmp_path):
+    def make(split="train"):
+        return gym.make("VisGen/Collect-v0", split=split)
+
+    model = PPO("CnnPolicy", make())
+    for env in (make("color_hard"), VisualShift(make(), "blur")):
+        model = robustify(model, env, 1, save_path=tmp_path / "copy", **QUICK)
+    envs = {name: make(name) for name in ("train", "color_easy", "color_hard")}
+    envs |= {name: VisualShift(make(), name) for name in ("blur", "noise")}
+    result = evaluate_generalization(PPO.load(tmp_path / "copy"), envs, 1)
+    assert result.unseen == ["color_easy", "noise"] and "color_hard (seen in robustify)" in str(result)

@@ -9,11 +9,14 @@ import pytest
 import torch as th
 from matplotlib.colors import rgb_to_hsv
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.mujoco import dmc, dmc_looks
 from sb3_visgen.envs.mujoco.camera import load_dm_control
+from sb3_visgen.envs.mujoco.dmc_looks import draw_turn
 from sb3_visgen.envs.requirements import DMC
+from tests.support.env_checks import rollout
 
 WALKER = "VisGen/DMC-walker-walk-v0"
 COLORS = dict(self_rgb=[0.2, 0.9, 0.4], grid_rgb1=[0.5, 0.1, 0.1], grid_rgb2=[0.6, 0.2, 0.2], skybox_rgb=[0.9, 0.3, 0.5])
@@ -189,3 +192,26 @@ def test_a_colour_file_cannot_run_code(tmp_path):
         with pytest.raises(ValueError, match=r"color_hard\.pt"):
             dmc_looks.read_colors(path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_camera_poses_have_the_published_ranges():
+    def angles(domain, split):
+        turns = [draw_turn(domain, split, np.random.default_rng(seed)) for seed in range(600)]
+        return Rotation.from_matrix(turns).as_euler("YXZ", degrees=True).round(6)
+
+    assert np.abs(angles("walker", "rotate_easy")).max(0).tolist() == [0, 0, 90]
+    assert 95 <= len(np.unique(angles("walker", "rotate_easy"), axis=0)) <= 100
+    pan, tilt, roll = angles("ball_in_cup", "shift_hard").T
+    assert ((np.abs(pan) == 6) | (tilt == -6) | (tilt == 12)).all() and (tilt.min(), tilt.max()) == (-6, 12) and not roll.any()
+    assert np.abs(angles("cartpole", "rotate_shift_easy")).max(0) == pytest.approx([8 / 1.5, 10 / 1.5, 90])
+
+
+def test_the_camera_really_turns_and_keeps_its_pose_for_an_episode(monkeypatch):
+    monkeypatch.setattr(dmc_looks, "draw_turn", lambda *_: Rotation.from_euler("z", 90, degrees=True).as_matrix())
+    with make(split="rotate_easy") as env:
+        turned = rollout(env)[0]
+    monkeypatch.undo()
+    with make() as env:
+        upright = rollout(env)[0]
+    errors = [np.abs(np.rot90(upright, turns, (2, 3)).astype(float) - turned).mean() for turns in (0, -1)]
+    assert errors[1] < 0.2 * errors[0]

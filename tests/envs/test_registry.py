@@ -30,9 +30,9 @@ FAMILIES = [
         "Hopper-Dynamics",
     ]
 ]
-# The 51 DMC tasks share their splits' code, so each takes one split in turn. `--every-split` checks all 255.
+# The 51 DMC tasks share their splits' code, so each takes one split in turn. `--every-split` checks all 663.
 CASES = [
-    pytest.param(env_id, split, marks=[pytest.mark.every_split] if "DMC" in env_id and (index + turn) % 5 else [])
+    pytest.param(env_id, split, marks=[pytest.mark.every_split] if "DMC" in env_id and (index + turn) % 13 else [])
     for index, env_id in enumerate(IDS)
     for turn, split in enumerate(splits(env_id))
 ]

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from PIL import Image
+from scipy import ndimage
 
 from sb3_visgen.envs import VisualShift, shifted_envs
-from sb3_visgen.envs.effects import SHIFTS
+from sb3_visgen.envs.effects import CAMERA_SHIFTS, SHIFTS
 from tests.support.env_checks import check_env, pixels, rollout
 from tests.support.models import NoiseEnv
 
@@ -25,7 +26,7 @@ def test_strength_grades_the_change_and_rewards_stay(shift):
     assert distances[0] == 0 and (np.diff(distances) > 0.5).all()
 
 
-@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("shift", SHIFTS + CAMERA_SHIFTS)
 def test_shifting_a_stack_equals_stacking_shifted_frames(shift):
     stack = gym.wrappers.FrameStackObservation
     outside, inside = VisualShift(stack(collect(), 3), shift), stack(VisualShift(collect(), shift), 3)
@@ -88,3 +89,63 @@ def test_shifted_envs_are_named_and_can_be_rebuilt_from_their_spec():
 def test_bad_arguments(env, arguments, message):
     with pytest.raises(ValueError, match=message):
         VisualShift(env, *arguments)
+
+
+class DotEnv(NoiseEnv):
+    """A dot that moves, in colour and in depth, with its segmentation in `info`."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(0, 1, (41, 41, 4)))
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        return self._observe()
+
+    def step(self, action):
+        *_, truncated, _ = super().step(action)
+        image, info = self._observe()
+        return image, 0.0, False, truncated, info
+
+    def _observe(self):
+        image = np.zeros((41, 41, 4), np.float32)
+        image[19:22, 29 + self.steps : 32 + self.steps] = 1
+        return image, {"ids": 7 * image[..., 0].astype(int)}
+
+
+@pytest.mark.parametrize(("shift", "distance"), [("rotate", 20 * np.sin(np.pi / 8)), ("translate", 0.15 * 41)])
+def test_camera_shifts_move_colour_and_depth_by_their_strength(shift, distance):
+    image = VisualShift(DotEnv(), shift, 1.0, frame_channels=4).reset(seed=0)[0]
+    assert np.array_equal(image[..., 0], image[..., 3])
+    assert np.hypot(*np.subtract(ndimage.center_of_mass(image[..., 0]), (20, 30))) == pytest.approx(distance, abs=0.1)
+
+
+@pytest.mark.parametrize("mask", ["ids", lambda frame: frame[..., 0] > 0.5])
+def test_the_background_changes_and_the_objects_of_every_frame_stay(mask):
+    def make():
+        return gym.wrappers.FrameStackObservation(DotEnv(), 3)
+
+    clean, shifted = (np.array(rollout(env)[0]) for env in (make(), VisualShift(make(), "background", 1.0, mask=mask)))
+    assert np.array_equal((clean != shifted).any(-1), clean[..., 0] == 0)
+
+
+def test_a_user_s_function_draws_once_per_episode():
+    def dim(frame, strength, rng):
+        return frame * (1 - strength * rng.random())
+
+    envs = shifted_envs(DotEnv, [dim], [0.5], frame_channels=4)
+    brightness = [image[..., 0].max() for image in rollout(envs["dim_0.5"], steps=9)[0]]
+    assert len(set(brightness[:5])) == 1 and len(set(brightness)) == 2 and 0.5 <= min(brightness) < 1
+
+
+@pytest.mark.parametrize(
+    ("shift", "options", "message"),
+    [
+        ("background", {}, "needs a `mask`"),
+        ("background", {"mask": "id"}, "'id'.*ids"),
+        ("background", {"mask": lambda frame: frame[1:, :, 0]}, "frame's size"),
+        (lambda frame, *_: frame[1:], {}, "shape"),
+    ],
+)
+def test_bad_masks_and_functions_are_named(shift, options, message):
+    with pytest.raises(ValueError, match=message):
+        VisualShift(DotEnv(), shift, frame_channels=4, **options).reset()

@@ -44,6 +44,7 @@ METHODS = {
     "svea_conv": ("baseline", {"strong_augmentation": "convolution"}),
     "shifted_overlay": ("baseline", {"strong_augmentation": "shifted_overlay"}),
     "sada": ("svea", {"augment_actor": True}),
+    "sada_all": ("sada", {"strong_augmentation": ANY}),
     **{f"{name}_cnsn": (name, {"cnsn": True}) for name in ("netrand", "rad", "soda", "svea")},
 }
 

@@ -14,7 +14,11 @@ from sb3_visgen.augmentations.spec import AUGMENTATIONS
 
 IMAGE = spaces.Box(0, 255, (3, 36, 36), np.uint8)
 # Every augmentation that has a name, with options for images of 20x20
-BUILT_IN = {name: {} for name in AUGMENTATIONS} | {"crop": {"size": 16}}
+BUILT_IN = {name: {} for name in AUGMENTATIONS} | {
+    "crop": {"size": 16},
+    "blur": {"strength": 8},
+    "background": {"min_share": 0.0},
+}
 BUILT_IN |= {name: {"augmentations": ["recolor", "cutout"]} for name in ("compose", "one_of")}
 
 

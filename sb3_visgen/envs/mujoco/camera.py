@@ -66,9 +66,19 @@ class Camera:
         except Exception as error:  # Each backend has its own error types.
             raise ImportError(f"MuJoCo cannot create an OpenGL context ({error}). {GL_REMEDY}") from error
         self._camera = mujoco.Camera(physics, size, size, camera_id)
+        self._id = camera_id
+        # A rotation in the camera's own axes, on top of however the model aims it
+        self.turn: np.ndarray | None = None
 
     def render(self) -> np.ndarray:
-        return self._camera.render().copy()
+        if self.turn is None:
+            return self._camera.render().copy()
+        axes = self._physics.data.ptr.camera(self._id).xmat
+        aimed = axes.copy()
+        axes[:] = (aimed.reshape(3, 3) @ self.turn).ravel()
+        frame = self._camera.render().copy()
+        axes[:] = aimed
+        return frame
 
     def texture(self, name: str) -> np.ndarray:
         """A writable view of a texture's pixels. Call :meth:`upload` after changing them."""

@@ -15,7 +15,9 @@ from sb3_visgen.envs.mujoco import dmc_looks
 from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control
 from sb3_visgen.envs.requirements import DMC
 
-SPLITS = ("train", "color_easy", "color_hard", "video_easy", "video_hard")
+SPLITS: tuple[str, ...] = ("train", "color_easy", "color_hard", "video_easy", "video_hard")
+# Those of its successor, DMC-GB2
+SPLITS += tuple(f"{kind}_{level}" for kind in ("color_video", "rotate", "shift", "rotate_shift") for level in ("easy", "hard"))
 # Listed here so that ids can be registered without importing the suite.
 TASKS = {
     "acrobot": ("swingup", "swingup_sparse"),
@@ -50,7 +52,8 @@ class DMCEnv(gym.Env):
 
     :param domain: The suite's domain, such as ``walker``
     :param task: The domain's task, such as ``walk``
-    :param split: ``train``, ``color_easy``, ``color_hard``, ``video_easy`` or ``video_hard``
+    :param split: ``train``, or ``color``, ``video``, ``color_video``, ``rotate``, ``shift`` or ``rotate_shift`` followed by
+        ``_easy`` or ``_hard``
     :param action_repeat: Control steps per action, whose rewards are summed. By default 8 for cartpole, 2 for finger, else 4.
     :param frame_stack: Frames per observation
     :param image_size: Side of a frame
@@ -99,9 +102,10 @@ class DMCEnv(gym.Env):
         # The seed is for lqr, which draws its model when it loads.
         self._env: Any = DmControlCompatibilityV0(suite.load(domain, task, task_kwargs={"random": 0}))
         self._camera = Camera(self._env.physics, camera_id, image_size, fast_render)
-        self._painter = dmc_looks.Painter(self._env.physics, self._camera) if self._colors else None
-        if self._backgrounds is not None:
-            dmc_looks.paint_green(self._camera, floor=split == "video_hard")
+        self._domain = domain
+        green = () if self._backgrounds is None else ("skybox", "grid") if split.endswith("hard") else ("skybox",)
+        self._painter = dmc_looks.Painter(self._env.physics, self._camera, green) if self._colors else None
+        dmc_looks.paint_green(self._camera, green)
         self._clip_index = 0
         self._clip: Iterator[np.ndarray] | None = None
 
@@ -124,6 +128,7 @@ class DMCEnv(gym.Env):
         if self._backgrounds is not None:
             self._clip_index = (self._clip_index if seed is None else seed) + 1
             self._clip = self._backgrounds.play(self._clip_index, self._size, self._size, rng)
+        self._camera.turn = dmc_looks.draw_turn(self._domain, self.split, rng)
         self._n_frames = 0
         self._frames.clear()
         return self._observe(self._env.reset(seed=task_seed)[0])
@@ -154,20 +159,22 @@ class DMCEnv(gym.Env):
     def _load_looks(self, data_dir: str | os.PathLike | None, backgrounds: str | os.PathLike | None) -> None:
         self._colors: list[dmc_looks.ColorSet] = []
         self._backgrounds: Backgrounds | None = None
-        self.data_source = "default scene"
         for folder in (data_dir, backgrounds):
             if folder is not None and not os.path.isdir(os.path.expanduser(folder)):
                 raise FileNotFoundError(f"{folder} is not a folder.")
-        if self.split.startswith("color"):
-            path = None if data_dir is None else dmc_looks.official_path(data_dir, f"{self.split}.pt")
-            self._colors = dmc_looks.generate_colors(self.split) if path is None else dmc_looks.read_colors(path)
-            self.data_source = "generated colours" if path is None else f"DMC-GB data ({len(self._colors)} colour sets)"
-        elif self.split.startswith("video"):
+        *kinds, level = self.split.split("_")
+        sources = []
+        if "color" in kinds:
+            path = None if data_dir is None else dmc_looks.official_path(data_dir, f"color_{level}.pt")
+            self._colors = dmc_looks.generate_colors(f"color_{level}") if path is None else dmc_looks.read_colors(path)
+            sources.append("generated colours" if path is None else f"DMC-GB data ({len(self._colors)} colour sets)")
+        if "video" in kinds:
             source = "default photos" if backgrounds is None else f"folder {os.path.basename(os.path.abspath(backgrounds))}"
             if backgrounds is None and data_dir is not None:
-                source, backgrounds = "DMC-GB data", dmc_looks.official_path(data_dir, self.split)
+                source, backgrounds = "DMC-GB data", dmc_looks.official_path(data_dir, f"video_{level}")
             self._backgrounds = Backgrounds(backgrounds)
-            self.data_source = f"{source} ({len(self._backgrounds)} clips)"
+            sources.append(f"{source} ({len(self._backgrounds)} clips)")
+        self.data_source = ", ".join(sources) or "default scene"
 
     def _draw(self) -> np.ndarray:
         frame = self._camera.render()

@@ -1,4 +1,4 @@
-"""How the DMControl Generalization Benchmark changes a scene: its colour sets and its green screen."""
+"""How the DMControl Generalization Benchmark changes a scene: its colour sets, its green screen and its camera."""
 
 import os
 from pathlib import Path
@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from sb3_visgen.envs.colors import jitter, to_uint8
 from sb3_visgen.envs.mujoco.camera import Camera
 
 _GREEN = to_uint8((0.2, 0.8, 0.2))
-_N_COLOR_SETS = 100
+_N_COLOR_SETS = _N_POSES = 100
+# The largest pan, and the lowest and highest tilt, of `shift_hard` in degrees. Other domains take walker's.
+_SHIFT_LIMITS = {"walker": (10, -10, 10), "cartpole": (8, -10, 10), "finger": (6, -6, 12), "ball_in_cup": (6, -6, 12)}
 _MAX_COLOR_FILE_BYTES = 10_000_000
 
 
@@ -62,10 +65,10 @@ def read_colors(path: Path) -> list[ColorSet]:
 
 
 class Painter:
-    """Recolours a suite model in place, which is far faster than reloading it."""
+    """Recolours a suite model in place, which is far faster than reloading it. The textures in ``green`` are left alone."""
 
-    def __init__(self, physics: Any, camera: Camera) -> None:
-        self._physics = physics
+    def __init__(self, physics: Any, camera: Camera, green: tuple[str, ...]) -> None:
+        self._physics, self._green = physics, green
         self._camera = camera
         # The sky fades from its first colour to black, so its blue channel says how far. Stars have 255.
         self._sky_blue = camera.texture("skybox")[..., 2].copy()
@@ -75,15 +78,17 @@ class Painter:
         self._physics.named.model.mat_rgba["self", :3] = colors.self_rgb
         shades = to_uint8(np.arange(256)[:, None] / (0.8 * 255) * colors.skybox_rgb)
         shades[255] = 255
-        shades.take(self._sky_blue, axis=0, out=self._camera.texture("skybox"), mode="clip")
-        # The outermost pixels are the grid's edge marks, which stay.
-        self._camera.texture("grid")[1:-1, 1:-1] = to_uint8([colors.grid_rgb2, colors.grid_rgb1])[self._is_dark_tile]
-        self._camera.upload("skybox")
-        self._camera.upload("grid")
+        if "skybox" not in self._green:
+            shades.take(self._sky_blue, axis=0, out=self._camera.texture("skybox"), mode="clip")
+            self._camera.upload("skybox")
+        if "grid" not in self._green:
+            # The outermost pixels are the grid's edge marks, which stay.
+            self._camera.texture("grid")[1:-1, 1:-1] = to_uint8([colors.grid_rgb2, colors.grid_rgb1])[self._is_dark_tile]
+            self._camera.upload("grid")
 
 
-def paint_green(camera: Camera, floor: bool) -> None:
-    for name in ("skybox", "grid") if floor else ("skybox",):
+def paint_green(camera: Camera, textures: tuple[str, ...]) -> None:
+    for name in textures:
         camera.texture(name)[:] = _GREEN
         camera.upload(name)
 
@@ -93,3 +98,17 @@ def replace_green(frame: np.ndarray, background: np.ndarray) -> np.ndarray:
     hue, saturation, value = np.asarray(Image.fromarray(frame).convert("HSV")).transpose(2, 0, 1)
     green = (hue >= 100 * 255 / 360) & (hue <= 185 * 255 / 360) & (saturation >= 80) & (value >= 70)
     return np.where(green[..., None], background, frame)
+
+
+def draw_turn(domain: str, split: str, rng: np.random.Generator) -> np.ndarray | None:
+    """One episode's rotation of the camera in its own axes, as in DMC-GB2 (Almuzairee et al. 2024), or None."""
+    is_easy, pan, tilt, roll = split.endswith("easy"), 0.0, 0.0, 0.0
+    if "rotate" in split:
+        roll = (90 if is_easy else 180) * rng.choice(np.linspace(-1, 1, _N_POSES))
+    if "shift" in split:
+        side, low, high = np.array(_SHIFT_LIMITS.get(domain, _SHIFT_LIMITS["walker"])) / (1.5 if is_easy else 1)
+        corners = np.array([(-side, low), (side, low), (side, high), (-side, high), (-side, low)])
+        lengths = np.cumsum([0, *np.abs(np.diff(corners, axis=0)).sum(1)])
+        place = lengths[-1] * rng.integers(_N_POSES) / _N_POSES  # On the rectangle's perimeter
+        pan, tilt = (np.interp(place, lengths, column) for column in corners.T)
+    return Rotation.from_euler("YXZ", [pan, tilt, roll], degrees=True).as_matrix() if pan or tilt or roll else None

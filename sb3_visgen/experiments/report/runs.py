@@ -115,6 +115,7 @@ def group_runs(runs: list[Run]) -> dict[str, dict[str, list[Run]]]:
     for run in runs:
         samples = run.result.settings.get("mc_samples")
         variant = (f" + MC({samples})" if samples else "") + (" (shifts)" if run.result.settings.get("shifts") else "")
+        variant += "".join(f" (saw {name})" for name in run.result if name not in (run.result.seen, *run.result.unseen))
         by_method[run.env, run.agent.method + variant].append(run)
     groups: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for (env, method), members in sorted(by_method.items()):

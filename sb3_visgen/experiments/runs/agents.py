@@ -15,7 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.common.files import write_text
-from sb3_visgen.common.model_files import load_without_replay, save_model
+from sb3_visgen.common.model_files import load_without_replay, with_zip_suffix
 from sb3_visgen.evaluation.matching import vectorize
 from sb3_visgen.experiments.runs.algorithms import algorithm_of
 from sb3_visgen.experiments.runs.settings import read_settings
@@ -90,19 +90,18 @@ class Agent:
         if model_path is None and self.output == self.model_path.parent:
             folder = self.output.resolve().with_name(f"{self.output.resolve().name}_robust")
             return Agent(folder / self.model_path.name, folder, self.args, self.config)
-        path = model_path or self.model_path.with_stem(f"{self.model_path.stem}_robust")
-        path = path if path.suffix == ".zip" else path.with_name(f"{path.name}.zip")
+        path = with_zip_suffix(model_path or self.model_path.with_stem(f"{self.model_path.stem}_robust"))
         return Agent(path, path.with_name(f"{path.stem}_eval"))
 
-    def save_robust(self, model: BaseAlgorithm, original: "Agent", settings: dict[str, Any]) -> None:
-        """Save a robust copy here. A run folder gets the original's settings, and loses any earlier copy's results."""
+    def adopt_robust(self, file: Path, original: "Agent", settings: dict[str, Any]) -> None:
+        """Move a robust copy here. A run folder gets the original's settings, and loses any earlier copy's results."""
         if self.args:
             name = self.model_path.stem
             shutil.copytree(original.output / name, self.output / name, dirs_exist_ok=True)
-            for file in [*self.output.glob("generalization*"), *self.output.glob("analysis.*")]:
-                file.unlink()
+            for result in [*self.output.glob("generalization*"), *self.output.glob("analysis.*")]:
+                result.unlink()
             write_text(self.output / _ROBUST_FILE, json.dumps({"format": 1, **settings}, indent=1) + "\n")
-        save_model(model, self.model_path)
+        file.replace(self.model_path)
 
     def make_env(
         self,

@@ -1,14 +1,13 @@
 """Train and evaluate methods x envs x seeds, each in processes of its own."""
 
 import re
-import signal
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
+from sb3_visgen.common.temporary import exit_on_sigterm
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.processes import Processes
 from sb3_visgen.experiments.training.configs import algo_of, find_config
@@ -52,12 +51,12 @@ def plan(
     return jobs
 
 
+@exit_on_sigterm()
 def run_locally(
     jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
 ) -> None:
     """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
     pool, processes = ThreadPoolExecutor(n_workers), Processes()
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         pending = {pool.submit(job.run, processes): job for job in jobs}
         while pending:
@@ -70,4 +69,3 @@ def run_locally(
         # After SIGTERM or Ctrl-C, this waits for the runs to save.
         processes.stop()
         pool.shutdown(cancel_futures=True)
-        signal.signal(signal.SIGTERM, before)

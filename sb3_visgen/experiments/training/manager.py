@@ -1,12 +1,10 @@
 """rl-zoo's experiment manager, with checked configs and runs that survive being stopped."""
 
-import re
 import sys
 import warnings
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from pprint import pformat
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -17,6 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen.common.checks import stable_repr
 from sb3_visgen.common.files import atomic_write
 from sb3_visgen.common.model_files import save_model
 from sb3_visgen.experiments.runs.agents import Agent
@@ -81,7 +80,7 @@ class Manager(ExperimentManager):
         self.env_kwargs = {**(entry.pop("env_kwargs", None) or {}), **from_command}
         self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
         self.args.env_kwargs = self.env_kwargs or None  # What `enjoy` reads
-        self._settings = {key: _describe(value) for key, value in {**entry, "env_kwargs": self.env_kwargs}.items()}
+        self._settings = {key: stable_repr(value) for key, value in {**entry, "env_kwargs": self.env_kwargs}.items()}
         return entry, saved
 
     def create_log_folder(self) -> None:
@@ -157,8 +156,3 @@ class Manager(ExperimentManager):
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
         if self._earlier is None:
             super()._save_config(saved_hyperparams)
-
-
-def _describe(value: Any) -> str:
-    """Text that is equal for equal settings, in any process. A Python config may hold functions."""
-    return re.sub(" at 0x[0-9a-f]+", "", pformat(value))

@@ -1,0 +1,99 @@
+"""
+Make the stock PPO pixel agents that benchmarks/robust_copies.py starts from.
+
+Collect and CoinRun are learned from pixels. On the other tasks that takes a day on a CPU, so the agent is cloned, on
+clean frames only, from an expert that reads the simulator's state: SAC on DMC, and a script on CarRacing.
+"""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import PPO, SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from tasks import TASKS
+
+Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
+
+SAC_STEPS = {"cartpole": 20_000, "cup": 25_000, "walker": 60_000}
+# Steps, and the settings of zoo_configs/ppo_baseline.yml and reduced/ppo_baseline.yml
+PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
+    "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
+    "coinrun": (240_000, dict(n_steps=32, batch_size=64, learning_rate=3e-4, gamma=0.97, ent_coef=0.02, vf_coef=0.1)),
+}
+N_ROUNDS, FRAMES_PER_ROUND, UPDATES_PER_ROUND = 8, 3000, 1500
+
+
+def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
+    """Steer at a point of the centre line ahead, and slow down for bends."""
+    game: Any = env.unwrapped
+    hull, track = game.car.hull, np.array(game.track)[:, 2:]
+    nearest, speed = np.linalg.norm(track - hull.position, axis=1).argmin(), np.linalg.norm(hull.linearVelocity)
+    near, far = (np.arctan2(*hull.GetLocalPoint(tuple(track[(nearest + n) % len(track)]))) for n in (4, 8))
+    wanted_speed = 75 - 30 * min(abs(far) / 0.6, 1)
+    pedal = np.clip((wanted_speed - speed) / 20, -0.7, 0.6 * max(1 - 3 * abs(near), 0.15))
+    return np.array([np.clip(0.7 * near, -1, 1), pedal])
+
+
+def state_expert(task: str, folder: Path, seed: int) -> Expert:
+    path = folder / f"{task}_state.zip"
+    if not path.is_file():
+        settings = dict(learning_rate=1e-3, gamma=0.98, batch_size=128, learning_starts=2000, n_steps=2, seed=seed)
+        SAC("MlpPolicy", TASKS[task](from_pixels=False), **settings).learn(SAC_STEPS[task]).save(path)
+    expert = SAC.load(path)
+    return lambda env, info: expert.predict(info["state"], deterministic=True)[0]
+
+
+def clone(task: str, expert: Expert, seed: int) -> PPO:
+    """DAgger: the expert acts in the first round and the clone in the others, with noise. The expert labels."""
+    env, rng = TASKS[task](), np.random.default_rng(seed)
+    model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed)
+    frames = th.empty(N_ROUNDS * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8)
+    labels = th.empty(len(frames), *env.action_space.shape)
+    optimizer = th.optim.Adam(model.policy.parameters(), fused=True)
+    schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=N_ROUNDS * UPDATES_PER_ROUND, pct_start=0.1)
+    obs, info = env.reset(seed=seed)
+    for start in range(0, len(frames), FRAMES_PER_ROUND):
+        for row in range(start, end := start + FRAMES_PER_ROUND):
+            frames[row], labels[row] = th.tensor(obs), th.tensor(expert(env, info))
+            action = model.predict(obs, deterministic=True)[0] if start else labels[row].numpy()
+            noise = 0.0 if task == "car" and row // 500 % 3 else 0.15  # With noise, the car never reaches its full speed.
+            obs, _, terminated, truncated, info = env.step((action + rng.normal(0, noise, action.shape)).clip(-1, 1))
+            if terminated or truncated or (task == "cup" and row % 50 == 49):  # Once the ball is in, nothing happens.
+                obs, info = env.reset()
+        for rows in th.randint(end, (UPDATES_PER_ROUND, 64)):
+            with th.autocast("cpu", th.bfloat16):
+                features = model.policy.extract_features(frames[rows])
+            loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("-f", "--folder", type=Path, default=Path("teachers"))
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    args.folder.mkdir(parents=True, exist_ok=True)
+    th.set_num_threads(1)
+    for task in args.tasks:
+        if task in PPO_RUNS:
+            steps, settings = PPO_RUNS[task]
+            model = PPO("CnnPolicy", make_vec_env(TASKS[task], 32), n_epochs=3, seed=args.seed, **settings).learn(steps)
+        else:
+            model = clone(task, follow_the_road if task == "car" else state_expert(task, args.folder, args.seed), args.seed)
+        model.save(args.folder / f"{task}.zip")
+        print(f"{task}: {evaluate_policy(model, make_vec_env(TASKS[task], seed=1), 10)[0]:.4g} over 10 episodes", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,208 @@
+"""The course of one distillation: its stages, their checks, and the state from which it can resume."""
+
+import copy
+import math
+import pickle
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from torch import nn
+from tqdm.auto import tqdm
+
+from sb3_visgen.common.files import atomic_write
+from sb3_visgen.distillation.dagger import Collector
+from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
+from sb3_visgen.distillation.updates import Updates
+
+# The teacher collects this share of the states, before any update.
+_TEACHER_SHARE = 0.3
+# Under a time budget, collecting takes at most this share of the time.
+_COLLECTING_SHARE = 0.35
+_LOG_INTERVAL, _SAVE_SECONDS = 100, 600
+
+
+@dataclass
+class Settings:
+    """See ``robustify``."""
+
+    gradient_steps: int | None
+    time_budget: float | None
+    batch_size: int
+    learning_rate: float
+    clean_share: float
+    front_end: bool
+    bfloat16: bool
+    seed: int
+
+
+class _Stage(NamedTuple):
+    """Its length, rate and share of augmented samples are relative to the settings. It fills the dataset up to ``states``."""
+
+    name: str
+    length: float
+    rate: float
+    augmented: float
+    states: float
+
+
+_REPAIR = _Stage("front end", 0.6, 3.0, 1.0, _TEACHER_SHARE)
+_IMITATE = _Stage("robustify", 1.0, 1.0, 1.0, 0.85)
+# Only while the copy is behind its teacher
+_EASE_OFF = [_Stage("easing off", 0.1, 0.2, share, states) for share, states in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]]
+
+
+class Run:
+    """
+    :param collector: Holds the student, its dataset and its views
+    :param check: None for no checks
+    :param checkpoint: Where the state is saved now and then, if anywhere
+    :param identity: What a saved state must agree on to be resumed
+    """
+
+    def __init__(
+        self,
+        collector: Collector,
+        check: SeenCheck | None,
+        settings: Settings,
+        checkpoint: Path | None,
+        identity: dict[str, str],
+    ) -> None:
+        self._collector, self._check, self._settings = collector, check, settings
+        self._checkpoint, self._identity = checkpoint, identity
+        self._policy, self._dataset = collector.student.policy, collector.dataset
+        self._optimizer = th.optim.Adam(self._policy.parameters(), fused=True)
+        main = [_REPAIR, _IMITATE._replace(length=0.4, rate=0.5)] if settings.front_end else [_IMITATE]
+        self._stages = [*main, *_EASE_OFF] if check else [*main[:-1], main[-1]._replace(states=1.0)]
+        self._n_main = len(main)
+        # `done` is the share of the stage that is done, and `best` the best verdict with its weights.
+        self._state: dict[str, Any] = {"stage": 0, "done": 0.0, "steps": 0, "seconds": 0.0, "collecting": 0.0, "best": None}
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._state["best"] and Verdict(*self._state["best"][0])
+
+    def train(self, callback: BaseCallback, started: float, progress_bar: bool) -> None:
+        """``started`` is when the time budget began."""
+        settings, state = self._settings, self._state
+        self._start, self._saved = started - state["seconds"], time.monotonic()
+        self._deadline = math.inf if settings.time_budget is None else self._start + settings.time_budget
+        if self._check is not None:
+            self._check.start()
+        self._steps: Iterator[Any] = self._collector.steps(settings.seed)
+        self._collect(_TEACHER_SHARE, 0.1 * (settings.time_budget or math.inf))
+        self._collector.student_acts = True
+        dtype = th.bfloat16 if settings.bfloat16 else th.float32
+        self._updates = Updates(self._policy, self._dataset, self._collector.views, settings.batch_size, dtype)
+        callback.on_training_start({"self": self._collector.student}, {})
+        while state["stage"] < len(self._stages):
+            if not self._run_stage(self._stages[state["stage"]], callback, progress_bar):
+                state["best"] = None  # No verdict is about these weights.
+                break
+            if self._check is not None and state["stage"] >= self._n_main - 1 and not self._is_behind(self._check):
+                break
+            state.update(stage=state["stage"] + 1, done=0.0)
+        if state["best"] is not None:
+            self._policy.load_state_dict(state["best"][1])
+        callback.on_training_end()
+
+    def _run_stage(self, stage: _Stage, callback: BaseCallback, progress_bar: bool) -> bool:
+        settings, state, logger = self._settings, self._state, self._collector.student.logger
+        n_steps = math.inf if settings.gradient_steps is None else max(round(stage.length * settings.gradient_steps), 1)
+        seconds, first_size = self._seconds_for(stage), self._dataset.size / self._dataset.capacity
+        begun, first_done, step = time.monotonic(), state["done"], 0
+        update = self._updates.repair if stage is _REPAIR else self._updates.imitate
+        total = 100 if n_steps == math.inf else n_steps
+        with tqdm(total=total, desc=stage.name, disable=not progress_bar, mininterval=1.0) as progress:
+            while state["done"] < 1:
+                step += 1
+                done = min(first_done + max(step / n_steps, (time.monotonic() - begun) / seconds) + 1e-9, 1.0)
+                allowance = math.inf if settings.time_budget is None else _COLLECTING_SHARE * (time.monotonic() - self._start)
+                self._collect(first_size + min(1.25 * done, 1) * (stage.states - first_size), allowance)
+                # A short warm-up spares the teacher's weights Adam's first, full-size steps.
+                rate = settings.learning_rate * stage.rate * min(20 * done, 1) * (1 + math.cos(math.pi * state["done"])) / 2
+                self._optimizer.param_groups[0]["lr"] = rate
+                self._optimizer.zero_grad()
+                loss = update(1 - stage.augmented * (1 - settings.clean_share)).item()
+                nn.utils.clip_grad_norm_(self._policy.parameters(), 5.0, error_if_nonfinite=True, foreach=True)
+                self._optimizer.step()
+                state.update(done=done, steps=state["steps"] + 1)
+
+                progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                progress.update(int(done * total) - progress.n)
+                logger.record_mean("robustify/repair_loss" if stage is _REPAIR else "robustify/loss", loss)
+                if state["steps"] % _LOG_INTERVAL == 0 or done == 1:
+                    logger.record("robustify/learning_rate", rate)
+                    logger.record("robustify/states", self._dataset.size * self._dataset.n_envs)
+                    logger.dump(state["steps"])
+                callback.update_locals({"loss": loss, "n_updates": state["steps"]})
+                if not callback.on_step():
+                    return False
+                if time.monotonic() > self._saved + _SAVE_SECONDS:
+                    self.save()
+        if stage is _REPAIR:
+            self._updates.share_front_end()
+        return True
+
+    def _seconds_for(self, stage: _Stage) -> float:
+        """The stage's whole length under a time budget, which keeps room for a check, and for easing off once."""
+        later = self._stages[self._state["stage"] + 1 : self._n_main + 1]
+        checks = self._check.seconds * (1.2 + 2 * bool(later)) if self._check else 0.0
+        left = max(self._deadline - time.monotonic() - checks, 1e-3)
+        return left * stage.length / ((1 - self._state["done"]) * stage.length + sum(other.length for other in later) + 1e-9)
+
+    def _collect(self, share: float, seconds: float) -> None:
+        """Fill that share of the dataset, unless all collecting would then have taken more than ``seconds``."""
+        dataset = self._dataset
+        while dataset.size < dataset.window or (
+            dataset.size < int(share * dataset.capacity) and self._state["collecting"] < seconds
+        ):
+            start = time.monotonic()
+            next(self._steps)
+            self._state["collecting"] += time.monotonic() - start
+
+    def _is_behind(self, check: SeenCheck) -> bool:
+        """Check the copy, keep it if it is the best so far, and say whether to go on."""
+        verdict, logger = check.run(self._deadline), self._collector.student.logger
+        logger.record("robustify/teacher_return", verdict.teacher)
+        logger.record("robustify/seen_return", verdict.copy)
+        logger.dump(self._state["steps"])
+        if self.verdict is None or verdict.fall < self.verdict.fall:
+            self._state["best"] = tuple(verdict), copy.deepcopy(self._policy.state_dict())
+        self._steps = self._collector.steps(self._settings.seed)  # The check has used the env.
+        return verdict.behind and time.monotonic() + 1.5 * check.seconds < self._deadline
+
+    def save(self) -> None:
+        if self._checkpoint is None or not self._dataset.size:
+            return
+        content = {"format": 1, "identity": self._identity, "state": self._state | {"seconds": time.monotonic() - self._start}}
+        content |= {"policy": self._policy.state_dict(), "optimizer": self._optimizer.state_dict()}
+        content |= {"dataset": {name: getattr(self._dataset, name) for name in ("size", "stores", "tables")}}
+        with atomic_write(self._checkpoint) as draft, open(draft, "wb") as file:
+            pickle.dump(content, file)
+        self._saved = time.monotonic()
+
+    def resume(self) -> None:
+        """Go on from the checkpoint, if there is one."""
+        if self._checkpoint is None or not self._checkpoint.is_file():
+            return
+        try:
+            with open(self._checkpoint, "rb") as file:
+                content = pickle.load(file)
+            if content["format"] != 1:
+                raise ValueError(f"format {content['format']} needs a newer sb3_visgen")
+        except Exception as error:  # Unpickling raises many types.
+            raise ValueError(f"Cannot resume from {self._checkpoint} ({error}). Move it away to start again.") from error
+        if changed := [key for key, value in content["identity"].items() if self._identity.get(key) != value]:
+            raise ValueError(
+                f"{self._checkpoint} is of a run with another {', '.join(changed)}. Restore that, or move it away."
+            )
+        self._policy.load_state_dict(content["policy"])
+        self._optimizer.load_state_dict(content["optimizer"])
+        self._state.update(content["state"])
+        vars(self._dataset).update(content["dataset"])
+        th.manual_seed(self._settings.seed + self._state["steps"])  # The run's own seed would repeat its first batches.

@@ -1,0 +1,87 @@
+"""Compare the copy's return in the training env with its teacher's, on the same episodes."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from sb3_visgen.common.tables import with_interval
+from sb3_visgen.evaluation import SplitResult
+
+# As shares of the teacher's return: the fall that must be visible, and the one on which training goes on
+_VISIBLE, _TOLERATED = 0.05, 0.03
+_FIRST_EPISODES, _FIRST_STEPS, _MAX_FIRST_EPISODES, _MAX_DOUBLINGS = 10, 2500, 200, 2
+_FIRST_SEED = 2_000_000  # Not the episodes of `evaluate_generalization`, on which the copy is later judged
+
+# Plays a number of episodes from a seed.
+Player = Callable[[int, int], SplitResult]
+
+
+class Verdict(NamedTuple):
+    """Mean returns, and half the width of the 95% interval of their difference."""
+
+    teacher: float
+    copy: float
+    margin: float
+    n_episodes: int
+
+    @property
+    def fall(self) -> float:
+        return self.teacher - self.copy
+
+    @property
+    def behind(self) -> bool:
+        return self.fall > _TOLERATED * abs(self.teacher)
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether it would show a fall of 5%, or leaves no doubt that there is one or none."""
+        visible = _VISIBLE * abs(self.teacher)
+        return self.margin <= max(visible, abs(self.fall - visible))
+
+    def __str__(self) -> str:
+        change = with_interval(-self.fall, (-self.fall - self.margin, -self.fall + self.margin))
+        return (
+            f"from {with_interval(self.teacher)} to {with_interval(self.copy)}, a change of {change} "
+            f"over {self.n_episodes} paired episodes"
+        )
+
+
+class SeenCheck:
+    """``n_episodes`` fixes the size of each check. By default it grows while a check cannot tell."""
+
+    def __init__(self, teacher: Player, copy: Player, n_episodes: int | None) -> None:
+        self._teacher, self._copy, self._n_episodes = teacher, copy, n_episodes
+        self.teacher_returns: list[float] = []
+        self.seconds = 0.0
+
+    def start(self) -> None:
+        """Play the teacher's episodes, which shows how long a check takes."""
+        start, n_steps = time.monotonic(), 0
+        while not self.teacher_returns or (
+            self._n_episodes is None and n_steps < _FIRST_STEPS and len(self.teacher_returns) < _MAX_FIRST_EPISODES
+        ):
+            n_steps += sum(self._extend(self.teacher_returns, self._teacher, self._n_episodes or _FIRST_EPISODES).lengths)
+        self.seconds, self._first = time.monotonic() - start, len(self.teacher_returns)
+
+    def run(self, deadline: float) -> Verdict:
+        returns: list[float] = []
+        for doubling in range(1 if self._n_episodes else _MAX_DOUBLINGS + 1):
+            n = self._first * 2**doubling
+            for played, player in ((self.teacher_returns, self._teacher), (returns, self._copy)):
+                while len(played) < n:  # In equal parts, as a VecEnv is seeded only at the start of each.
+                    self._extend(played, player, self._n_episodes or _FIRST_EPISODES)
+            falls = np.subtract(self.teacher_returns[:n], returns)
+            margin = stats.t.ppf(0.975, n - 1) * stats.sem(falls) if n > 1 else np.inf
+            verdict = Verdict(float(np.mean(self.teacher_returns[:n])), float(np.mean(returns)), float(margin), n)
+            if verdict.conclusive or time.monotonic() + 2 * 2**doubling * self.seconds > deadline:
+                break
+        return verdict
+
+    @staticmethod
+    def _extend(returns: list[float], player: Player, n: int) -> SplitResult:
+        result = player(n, _FIRST_SEED + len(returns))
+        returns += result.returns
+        return result

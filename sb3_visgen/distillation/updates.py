@@ -1,0 +1,78 @@
+"""The two kinds of gradient step: the policy imitates the teacher, and a front end repairs frames."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch as th
+import torch.nn.functional as F
+from stable_baselines3.common.preprocessing import preprocess_obs
+from torch import nn
+
+from sb3_visgen.common.observations import count_rows, to_entries
+from sb3_visgen.common.policy_adapter import adapt, outermost_extractors
+from sb3_visgen.common.temporary import patch
+from sb3_visgen.distillation.dagger import Dataset
+from sb3_visgen.distillation.loss import DistillationLoss
+from sb3_visgen.distillation.views import Views
+
+
+def has_fast_bfloat16(device: th.device) -> bool:
+    return device.type == "cpu" and (th.cpu._is_avx512_bf16_supported() or th.cpu._is_amx_tile_supported())
+
+
+class Updates:
+    """Each step leaves its gradients in the student's policy, and returns its loss."""
+
+    def __init__(self, policy: Any, dataset: Dataset, views: Views, batch_size: int, dtype: th.dtype) -> None:
+        self._policy, self._dataset, self._views, self._dtype = policy, dataset, views, dtype
+        self._n_windows = max(batch_size // dataset.window, 1)
+        self._extractors = outermost_extractors(policy)
+        self._loss = DistillationLoss(dataset.sample(max(256 // dataset.window, 1), policy.device).labels, policy)
+
+    def imitate(self, clean_share: float) -> th.Tensor:
+        policy, window = self._policy, self._dataset.window
+        raw, masks, labels = self._dataset.sample(self._n_windows, policy.device)
+        n_changed = self._n_windows - int(clean_share * self._n_windows + th.rand(()))
+        obs = self._views.augmented(raw, masks, n_changed, window)
+        context = labels | ({"memory": labels["memory"][::window]} if "memory" in labels else {})
+        # Eval mode, as normalisation layers must act as they will afterwards. cuDNN differentiates no LSTM in it.
+        for module in policy.modules():
+            module.training = isinstance(module, nn.LSTM)
+        with ExitStack() as stack:
+            for extractor in self._extractors:
+                stack.enter_context(patch(extractor, "forward", partial(self._in_fast_dtype, extractor.forward)))
+            loss = self._loss(adapt(policy).outputs(obs, context), labels)
+        loss.backward()
+        return loss.detach()
+
+    def repair(self, clean_share: float) -> th.Tensor:
+        """Train the first extractor's front end, on the newest frames. Objects count as much as the background."""
+        policy, augmenter, extractor = self._policy, self._views.augmenter, self._extractors[0]
+        raw, masks, _ = self._dataset.sample(max(self._n_windows // 2, 1), policy.device)
+        n = count_rows(raw)
+        draws = [step.sample(n) for step in augmenter.augmentations]
+        wanted, backgrounds = augmenter.labels(raw, draws, masks)
+        space, is_clean = policy.observation_space, (th.rand(n, 1, 1, 1) < clean_share / 2).to(policy.device)
+        changed, wanted = (
+            to_entries(preprocess_obs(self._views.normalized(obs), space, policy.normalize_images))
+            for obs in (augmenter(raw, draws, masks), wanted)
+        )
+        loss = th.zeros((), device=policy.device)
+        for key, front_end in zip(extractor.image_keys, extractor.front_ends, strict=True):
+            source, target = (front_end.frames(obs[key])[:, -1, : front_end.n_colors] for obs in (changed, wanted))
+            repaired = self._in_fast_dtype(front_end.repair, th.where(is_clean, target, source))
+            objects = 1 - backgrounds[key][:, -1].float()
+            weights = 1 + objects / objects.mean().clamp(min=0.05)
+            loss = loss + (weights * F.smooth_l1_loss(repaired, target, reduction="none", beta=0.2)).mean()
+        loss.backward()
+        return loss.detach()
+
+    def share_front_end(self) -> None:
+        for extractor in self._extractors[1:]:
+            extractor.front_ends.load_state_dict(self._extractors[0].front_ends.state_dict())
+
+    def _in_fast_dtype(self, network: Callable[[Any], th.Tensor], x: Any) -> th.Tensor:
+        with th.autocast("cpu", th.bfloat16, enabled=self._dtype == th.bfloat16):
+            return network(x).float()

@@ -1,0 +1,99 @@
+"""A network that repairs each frame before another extractor sees it."""
+
+from typing import Any
+
+import torch as th
+import torch.nn.functional as F
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from torch import nn
+
+from sb3_visgen.common.images import ImageShape, image_shapes, layout_options
+from sb3_visgen.common.observations import from_entries, to_entries
+
+
+class FrameRepair(nn.Module):
+    """For each pixel of a frame, keeps its colour or paints the one that the training env would have shown."""
+
+    def __init__(self, shape: ImageShape, scaled: bool) -> None:
+        super().__init__()
+        self.shape, self.frame_channels = shape, shape.frame_channels()
+        self.n_colors = n = 3 if self.frame_channels >= 3 else 1
+        value_range = (0.0, 1.0) if scaled and is_image_space(shape.space) else shape.black_and_white(self.frame_channels)
+        self.low, self.high = value_range or (0.0, 1.0)
+        self.stem = nn.Conv2d(n, 16, 4, 2, 1)
+        self.down = nn.Conv2d(16, 32, 3, 2, 1)
+        self.place = nn.Parameter(th.zeros(32, -(-shape.height // 4), -(-shape.width // 4)))
+        self.context = nn.ModuleList(nn.Conv2d(32, 32, 3, padding=rate, dilation=rate) for rate in (1, 3, 1))
+        self.summary = nn.Conv2d(32, 32, 1)
+        self.up = nn.ConvTranspose2d(32, 16, 2, 2)
+        self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
+
+    def reset_parameters(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+                module.reset_parameters()
+
+    def frames(self, images: th.Tensor) -> th.Tensor:
+        """From observations to (batch, frames, channels, height, width), with black at 0 and white at 1."""
+        frames = self.shape.to_planes(images).unflatten(1, (-1, self.frame_channels))
+        return frames if (self.low, self.high) == (0, 1) else (frames - self.low) / (self.high - self.low)
+
+    def repair(self, colors: th.Tensor) -> th.Tensor:
+        """Of single frames, as (batch, colours, height, width)."""
+        height, width = self.shape.height, self.shape.width
+        if th.is_autocast_enabled(colors.device.type):  # Arithmetic on whole frames would cost more than the convolutions.
+            colors = colors.to(th.get_autocast_dtype(colors.device.type))
+        x = F.pad(colors, (0, -width % 4, 0, -height % 4)) if width % 4 or height % 4 else colors
+        fine = self.stem((x - 0.5).mul_(4).contiguous(memory_format=th.channels_last)).relu_()
+        coarse = self.down(fine)
+        coarse = (coarse + self.place.to(coarse.dtype)).relu()
+        for index, conv in enumerate(self.context):
+            change = conv(coarse)
+            coarse = coarse + (change if index else change + self.summary(coarse.mean((2, 3), keepdim=True))).relu()
+        out = F.pixel_shuffle(self.out((fine + self.up(coarse)).relu_()).contiguous(), 2)[:, :, :height, :width]
+        return th.addcmul(colors, out[:, :1].sigmoid(), out[:, 1:] - colors)
+
+    def forward(self, images: th.Tensor) -> th.Tensor:
+        frames = self.frames(images)
+        colors = self.repair(frames[:, :, : self.n_colors].flatten(0, 1)).unflatten(0, (-1, frames.shape[1])).clamp(0, 1)
+        planes = (th.cat([colors, frames[:, :, 3:]], dim=2) if self.frame_channels == 4 else colors).flatten(1, 2)
+        return self.shape.from_planes(
+            planes if (self.low, self.high) == (0, 1) else planes * (self.high - self.low) + self.low
+        )
+
+
+class FrontEndExtractor(BaseFeaturesExtractor):
+    """
+    Repairs each frame, and then calls another extractor. ``robustify(front_end=True)`` makes and trains one.
+
+    Reinforcement learning leaves the repairing network as it is, and trains the rest.
+
+    :param observation_space: The observation space
+    :param extractor_class: The extractor behind it
+    :param normalize_images: The policy's argument of that name
+    :param kwargs: Arguments of ``extractor_class``. Those about the layout of images apply here too.
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        extractor_class: type[BaseFeaturesExtractor] = NatureCNN,
+        normalize_images: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        wrapped = extractor_class(observation_space, **kwargs)
+        super().__init__(observation_space, wrapped.features_dim)
+        shapes = image_shapes(observation_space, **layout_options(kwargs))
+        self.image_keys = list(shapes)
+        self.front_ends = nn.ModuleList(FrameRepair(shape, normalize_images) for shape in shapes.values())
+        self.wrapped = wrapped
+
+    def forward(self, observations: Any) -> th.Tensor:
+        entries = to_entries(observations)
+        for key, front_end in zip(self.image_keys, self.front_ends, strict=True):
+            # Frozen by giving it no gradient: TRPO fails on parameters that do not require one.
+            with th.set_grad_enabled(th.is_grad_enabled() and entries[key].requires_grad):
+                entries[key] = front_end(entries[key])
+        return self.wrapped(from_entries(entries, observations))

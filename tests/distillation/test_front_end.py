@@ -1,0 +1,92 @@
+import io
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from sb3_contrib import TRPO, RecurrentPPO
+from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_visgen import CNSNExtractor, DrQ, FrontEndExtractor, evaluate_generalization, robustify
+from sb3_visgen.envs import VisualShift
+from sb3_visgen.policies import CNSNPolicy
+from tests.support.models import ACTIONS, IMAGE, NoiseEnv, SideEnv, pixel_model, same_weights
+
+QUICK = dict(front_end=True, batch_size=16, n_states=40, n_eval_episodes=0, progress_bar=False)
+OFF_POLICY = dict(buffer_size=50, learning_starts=4, batch_size=4)
+CAMERAS = spaces.Dict(
+    rgb=spaces.Box(0, 1, (37, 42, 3)), grey=spaces.Box(0, 255, (2, 36, 36), np.uint8), gear=spaces.Discrete(3)
+)
+MODELS = {
+    "ppo": lambda: PPO("CnnPolicy", NoiseEnv(), n_steps=8, batch_size=8),
+    "named": lambda: PPO(CNSNPolicy, NoiseEnv(), n_steps=8, batch_size=8),
+    "dict": lambda: PPO("MultiInputPolicy", NoiseEnv(CAMERAS), n_steps=8, batch_size=8),
+    "trpo": lambda: TRPO("CnnPolicy", NoiseEnv(), n_steps=8, batch_size=8, n_critic_updates=1),
+    "lstm": lambda: RecurrentPPO("CnnLstmPolicy", NoiseEnv(), n_steps=8, batch_size=8, n_epochs=1),
+    "dqn": lambda: DQN("CnnPolicy", NoiseEnv(), **OFF_POLICY),
+    "sac": lambda: SAC("CnnPolicy", NoiseEnv(action_space=ACTIONS), **OFF_POLICY).learn(8),
+    "td3": lambda: TD3("CnnPolicy", NoiseEnv(action_space=ACTIONS), **OFF_POLICY),
+    "drq": lambda: pixel_model(DrQ, policy_kwargs={"features_extractor_class": CNSNExtractor}),
+}
+
+
+def front_ends(model):
+    return [module.front_ends for module in model.policy.modules() if isinstance(module, FrontEndExtractor)]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", MODELS)
+def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name):
+    model = MODELS[name]()
+    robust = robustify(model, NoiseEnv(model.observation_space, model.action_space), 2, learning_rate=0, **QUICK)
+    weights = {
+        key.replace(".wrapped.", "."): value for key, value in robust.policy.state_dict().items() if "front_ends" not in key
+    }
+    for key, value in model.policy.state_dict().items():
+        assert "target" in key or th.equal(weights[key], value), key
+    assert len(weights) == len(model.policy.state_dict()) and getattr(robust, "log_ent_coef", 0) == getattr(
+        model, "log_ent_coef", 0
+    )
+
+    robust.save(file := io.BytesIO())
+    loaded, obs = type(model).load(file, model.env), model.observation_space.sample()
+    assert np.array_equal(*(agent.predict(obs, deterministic=True)[0] for agent in (robust, loaded)))
+    assert not same_weights(loaded.learn(16).policy, robust.policy)
+    for front_end in front_ends(loaded):
+        th.testing.assert_close(front_end.state_dict(), front_ends(robust)[0].state_dict())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_exports_with_a_free_batch_size(require, tmp_path):
+    policy = robustify(MODELS["ppo"](), NoiseEnv(), 2, **QUICK).policy
+    actor, x = th.nn.Sequential(policy.features_extractor, policy.action_net), th.rand(5, *IMAGE.shape)
+    th.onnx.export(actor, (x[:2],), tmp_path / "actor.onnx", input_names=["x"], dynamic_axes={"x": {0: "batch"}}, dynamo=False)
+    outputs = [require("onnxruntime").InferenceSession(tmp_path / "actor.onnx").run(None, {"x": x.numpy()})[0]]
+    outputs += [
+        th.jit.trace(actor, x[:2])(x),
+        th.export.export(actor, (x[:2],), dynamic_shapes=[{0: th.export.Dim.AUTO}]).module()(x),
+    ]
+    for output in outputs:
+        th.testing.assert_close(th.as_tensor(output), actor(x), atol=1e-5, rtol=1e-3)
+
+
+class RoadEnv(SideEnv):
+    """Say on which side the road is. It and the grass are both large surfaces, and there is nothing else."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.image = np.zeros(IMAGE.shape, np.uint8) + np.array([100, 200, 100], np.uint8)[:, None, None]
+        left = 18 * self.side + self.np_random.integers(7)
+        self.image[:, :, left : left + 12] = 100
+        return self.image, {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("front_end", [False, True])
+def test_an_agent_that_needs_a_large_surface_is_not_blinded(front_end):
+    model = PPO("CnnPolicy", make_vec_env(RoadEnv, 4, 0), n_steps=16, n_epochs=4, seed=0).learn(768)
+    robust = robustify(model, RoadEnv(), 400, **QUICK | dict(front_end=front_end, n_states=200, batch_size=32))
+    envs = {"train": RoadEnv(), "color": VisualShift(RoadEnv(), "color", 0.5)}
+    before, after = (evaluate_generalization(agent, envs, 100) for agent in (model, robust))
+    assert before["train"].mean == after["train"].mean == 1 and after["color"].mean > 0.8

@@ -1,0 +1,126 @@
+"""Budgets, callbacks, logs, interruptions, and the check of the seen return."""
+
+import os
+import signal
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import configure
+
+from sb3_visgen import robustify
+from sb3_visgen.distillation import distill, run
+from sb3_visgen.distillation.seen_check import SeenCheck
+from sb3_visgen.evaluation import SplitResult
+from tests.support.models import Probe, SideEnv, same_weights
+
+QUICK = dict(augmentation="inversion", batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
+
+
+@pytest.fixture
+def teacher():
+    return PPO("CnnPolicy", SideEnv(), policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}}, seed=0)
+
+
+def at_update(number, action):
+    probe = Probe(lambda model: probe.n_calls == number and action())
+    return probe
+
+
+@pytest.mark.parametrize(("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_keeps_the_work_and_the_same_call_goes_on(teacher, number, error, tmp_path):
+    handler, settings = signal.getsignal(signal.SIGTERM), QUICK | {"save_path": tmp_path / "copy"}
+    stopper, seen = at_update(12, lambda: os.kill(os.getpid(), number)), []
+    with pytest.raises(error):
+        robustify(teacher, SideEnv(), 20, callback=stopper, **settings)
+    assert [path.name for path in tmp_path.iterdir()] == ["copy.partial"] and signal.getsignal(signal.SIGTERM) == handler
+    with pytest.raises(ValueError, match="another augmentation"):
+        robustify(teacher, SideEnv(), 20, **settings | {"augmentation": "recolor"})
+
+    class Watcher(Probe):
+        def _on_training_start(self):
+            assert same_weights(self.model.policy, stopper.model.policy)
+
+    watcher = Watcher(lambda model: seen.append(watcher.locals["n_updates"]))
+    robust = robustify(teacher, SideEnv(), 20, callback=watcher, **settings)
+    assert seen == list(range(13, 21)) and [path.name for path in tmp_path.iterdir()] == ["copy.zip"]
+    assert same_weights(PPO.load(tmp_path / "copy").policy, robust.policy)
+
+
+def test_ctrl_c_without_a_path_returns_the_copy(teacher):
+    stopper = at_update(5, lambda: os.kill(os.getpid(), signal.SIGINT))
+    with pytest.warns(UserWarning, match="unfinished"):
+        robust = robustify(teacher, SideEnv(), 20, callback=stopper, **QUICK)
+    assert stopper.n_calls == 5 and not same_weights(robust.policy, teacher.policy)
+
+
+@pytest.mark.parametrize("name", ["file/copy.zip", "folder.zip", "broken.zip"])
+def test_the_path_is_tested_before_the_work(teacher, name, tmp_path):
+    (tmp_path / "file").touch(), (tmp_path / "folder.zip").mkdir(), (tmp_path / "broken.partial").write_text("text")
+    with pytest.raises((OSError, ValueError), match=r"Cannot (write|resume from) .*(copy|folder|broken)"):
+        robustify(teacher, SideEnv(), 20, callback=(probe := Probe()), save_path=tmp_path / name, **QUICK)
+    assert probe.n_calls == 0
+
+
+def test_a_callback_can_stop_it_and_the_logger_gets_the_loss(teacher, tmp_path):
+    logger = configure(str(tmp_path), ["csv"])
+    robustify(teacher, SideEnv(), 500, callback=lambda variables, _: variables["n_updates"] < 200, logger=logger, **QUICK)
+    assert len(losses := pd.read_csv(tmp_path / "progress.csv")["robustify/loss"]) == 2 and (losses > 0).all()
+    robustify(teacher, SideEnv(), 2, tensorboard_log=str(tmp_path), **QUICK)
+    assert b"robustify/loss" in next(tmp_path.glob("robustify_1/events*")).read_bytes()
+
+
+def test_a_time_budget_sets_the_number_of_updates(teacher, monkeypatch):
+    now = [0.0]
+    for module in (distill, run):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    robustify(teacher, SideEnv(), time_budget=30, callback=Probe(lambda _: now.__setitem__(0, now[0] + 1)), **QUICK)
+    assert 30 <= now[0] <= 31
+
+
+@pytest.mark.parametrize(
+    ("returns", "n_updates", "kept", "warning"),
+    [([99], 10, 10, None), ([80, 99], 11, 11, None), ([80, 90, 70, 85], 13, 11, "fell from 100 to 90")],
+)
+def test_it_eases_off_while_behind_and_keeps_the_best(teacher, returns, n_updates, kept, warning, monkeypatch, recwarn):
+    scores, weights = iter(returns), []
+
+    def play(model, venv, n_episodes, seed):
+        return SplitResult([100 if model is teacher else next(scores)] * n_episodes, [1] * n_episodes)
+
+    monkeypatch.setattr(distill, "_play", play)
+    callback = Probe(lambda model: weights.append(model.policy.parameters_to_vector()))
+    robust = robustify(teacher, SideEnv(), 10, callback=callback, **QUICK | {"n_eval_episodes": 5})
+    assert len(weights) == n_updates and np.array_equal(robust.policy.parameters_to_vector(), weights[kept - 1])
+    assert len({vector.tobytes() for vector in weights[9:]}) == n_updates - 9
+    assert [warning in str(caught.message) for caught in recwarn if "seen return" in str(caught.message)] == [True] * bool(
+        warning
+    )
+
+
+def player(noise, stream):
+    """Returns that differ much between episodes, and by `noise` between agents."""
+
+    def play(n, seed):
+        rngs = [(np.random.default_rng(seed + k), np.random.default_rng([stream, seed + k])) for k in range(n)]
+        return SplitResult([shared.uniform(50, 150) + own.normal(0, noise) for shared, own in rngs], [250] * n)
+
+    return play
+
+
+@pytest.mark.parametrize(("noise", "n_episodes", "conclusive"), [(1, 10, True), (10, 40, True), (90, 40, False)])
+def test_the_check_is_paired_and_grows_until_it_can_tell(noise, n_episodes, conclusive):
+    check = SeenCheck(player(noise, 0), player(noise, 1), None)
+    check.start()
+    verdict = check.run(np.inf)
+    assert (verdict.n_episodes, verdict.conclusive) == (n_episodes, conclusive)
+    reference = stats.ttest_rel(*(player(noise, stream)(n_episodes, 2_000_000).returns for stream in (0, 1)))
+    assert (verdict.fall - verdict.margin, verdict.fall + verdict.margin) == pytest.approx(reference.confidence_interval())
+
+
+def test_it_says_when_the_check_was_too_small(teacher):
+    with pytest.warns(UserWarning, match="too small to tell"):
+        robustify(teacher, SideEnv(), 1, **QUICK | {"n_eval_episodes": 1})
