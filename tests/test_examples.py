@@ -32,10 +32,12 @@ def run_example(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("name", ["cnsn.py", "network_randomization.py"])
+@pytest.mark.slow
 def test_training_examples(name, run_example):
     assert "color_hard" in run_example(name, 1)
 
 
+@pytest.mark.slow
 def test_the_random_convolution_removes_the_colour_bias(run_example):
     lines = run_example("color_bias.py", "--seeds", 1, "--steps", 400).splitlines()[1:]
     unseen = {line[:20].strip(): float(line[34:].split()[0]) for line in lines}
@@ -52,6 +54,7 @@ def test_colour_bias_on_a_folder(run_example, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("page", [page for page, samples in SAMPLES.items() if samples])
+@pytest.mark.slow
 def test_samples_run(page, require, monkeypatch, tmp_path):
     """The samples of a page run in turn, with every budget cut to almost nothing."""
 
@@ -88,6 +91,7 @@ def test_samples_run(page, require, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     "command", [line for text in PAGES.values() for line in re.findall(r"(?m)^sb3-visgen sweep (?:.*\\\n)*.*", text)]
 )
+@pytest.mark.slow
 def test_documented_sweeps_have_configs_for_their_envs(command, monkeypatch, tmp_path):
     jobs = []
     monkeypatch.setattr(sweep, "run_locally", lambda todo, *args: jobs.extend(todo))

@@ -176,6 +176,7 @@ VARIANTS = {
 
 @BOTH
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow
 def test_seeding_saving_and_training_on(algo, variant, tmp_path):
     model = pixel_model(algo, **VARIANTS[variant]).learn(20, log_interval=None)
     assert same_weights(model.policy, pixel_model(algo, **VARIANTS[variant]).learn(20).policy)

@@ -146,6 +146,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_a_model_loads_and_acts_without_the_user_s_code_and_trains_with_it_again(user_module, tmp_path):
     module = user_module(SOURCE)
     cases = [("extractor", form) for form in ("instance", "path", "wrapped")] + [("weak", form) for form in FORMS]

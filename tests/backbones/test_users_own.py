@@ -51,6 +51,7 @@ def test_drq_takes_a_class():
 @pytest.mark.parametrize(
     "name", ["timm/resnet18", "mobilenetv3_small_050", "convnext_atto", "regnetx_002", "test_efficientnet"]
 )
+@pytest.mark.slow
 def test_timm_s_networks_train_with_both_methods(name, require):
     require("timm")
     kwargs = extractor_kwargs(CNSNExtractor, backbone=name, pretrained=False, features_dim=8, randomization={"position": 1})

@@ -24,7 +24,8 @@ from sb3_visgen.experiments.sweeps.sweep import plan
 from tests.support.commands import COLLECT, run, write_config
 from tests.support.models import NoiseEnv, same_weights
 
-SHORT = ["--gradient-steps", "2", "--n-states", "20", "--n-eval-episodes", "0"]
+
+pytestmark = pytest.mark.slowSHORT = ["--gradient-steps", "2", "--n-states", "20", "--n-eval-episodes", "0"]
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +182,16 @@ def test_report_keeps_budgets_variants_and_robust_copies_apart(copy_run, tmp_pat
     run("report", tmp_path)  # It evaluates the robust copy itself.
     methods = {row["method"] for row in csv.DictReader((tmp_path / "report.csv").read_text().splitlines())}
     assert methods == {"ppo_mine (128 steps)", "ppo_mine (5,000 steps)", "ppo_mine + MC(2)", "ppo_mine+robustify"}
+
+
+def test_robustify_draws_a_preview_and_takes_its_options(trained, tmp_path):
+    run("robustify", trained, "--preview", tmp_path / "preview.png", "--against", "camera", "noise")
+    assert [path.name for path in tmp_path.iterdir()] == ["preview.png"]
+    run("robustify", trained, *SHORT, "--against", "lighting", "--front-end", "-o", tmp_path / "out" / "copy")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["copy.zip"]
+    assert type(PPO.load(tmp_path / "out" / "copy").policy.features_extractor).__name__ == "FrontEndExtractor"
+    with pytest.raises(SystemExit, match="Cannot write"):
+        run("robustify", trained, "-o", tmp_path / "preview.png" / "copy")
 
 
 def test_a_sweep_survives_a_failure_and_then_retries_only_that(tmp_path, capsys):

@@ -37,6 +37,7 @@ def front_ends(model):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name):
     model = MODELS[name]()
     robust = robustify(model, NoiseEnv(model.observation_space, model.action_space), 2, learning_rate=0, **QUICK)
@@ -58,6 +59,7 @@ def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_it_exports_with_a_free_batch_size(require, tmp_path):
     policy = robustify(MODELS["ppo"](), NoiseEnv(), 2, **QUICK).policy
     actor, x = th.nn.Sequential(policy.features_extractor, policy.action_net), th.rand(5, *IMAGE.shape)

@@ -45,6 +45,7 @@ def untrained(algo, env):
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch")
 @pytest.mark.parametrize("algo", [PPO, A2C, MaskablePPO, RecurrentPPO, DQN, QRDQN, *CONTINUOUS])
+@pytest.mark.slow
 def test_the_copy_says_of_augmented_images_what_the_original_says_of_clean_ones(algo):
     env = SideEnv(continuous=algo in CONTINUOUS)
     model = untrained(algo, env)
@@ -78,6 +79,7 @@ def collect_agent():
     return PPO("CnnPolicy", env, seed=0, **settings).learn(14_000)
 
 
+@pytest.mark.slow
 def test_a_trained_agent_becomes_robust_and_needs_no_plugin(collect_agent, tmp_path, capsys):
     robust = robustify(collect_agent, "VisGen/Collect-v0", 1500, n_states=4000, n_eval_episodes=50)
     output = capsys.readouterr()
@@ -110,6 +112,7 @@ class ColorEnv(SideEnv):
 
 @pytest.mark.filterwarnings("error:The seen return fell")
 @pytest.mark.parametrize("options", [{}, {"augmentation": "convolution"}, {"against": "lighting"}], ids=str)
+@pytest.mark.slow
 def test_the_seen_return_is_kept_when_colour_is_the_cue(options):
     model = PPO("CnnPolicy", ColorEnv(), n_steps=64, n_epochs=4, seed=0).learn(384)
     robust = robustify(model, ColorEnv(), 100, **QUICK | {"n_eval_episodes": 30}, **options)
@@ -118,6 +121,7 @@ def test_the_seen_return_is_kept_when_colour_is_the_cue(options):
 
 @pytest.mark.parametrize("observe", ["side", lambda obs, info: info["side"]])
 @pytest.mark.parametrize("student_class", [PPO, SAC])
+@pytest.mark.slow
 def test_a_teacher_on_states(observe, student_class):
     teacher = PPO("MlpPolicy", NoiseEnv(spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (1,))), policy_kwargs={"net_arch": []})
     teacher.policy.action_net.weight.data.fill_(1.0)
@@ -214,6 +218,7 @@ def test_each_frame_is_stored_once():
     assert dataset.tables[0]["observation"].max() == 51
 
 
+@pytest.mark.slow
 def test_a_split_that_the_copy_was_distilled_on_is_never_called_unseen(tmp_path):
     def make(split="train"):
         return gym.make("VisGen/Collect-v0", split=split)

@@ -199,6 +199,7 @@ def test_action_masks_are_used():
 
 
 @pytest.mark.parametrize("algo", [PPO, DQN, SAC])
+@pytest.mark.slow
 def test_the_callback_logs_and_does_not_change_training(algo, tmp_path):
     space = BOX if algo is SAC else None
 
@@ -225,6 +226,7 @@ def test_the_callback_refuses_the_training_env():
         PPO("CnnPolicy", env).learn(1, GeneralizationEvalCallback({"train": env}))
 
 
+@pytest.mark.slow
 def test_results_record_the_data_source(require):
     require("VisGen/DMC-pendulum-swingup-v0")
     small = dict(image_size=36, action_repeat=500, fast_render=True)

@@ -92,6 +92,7 @@ def test_that_check_fails_for_a_stray_change(change):
         check_against_parent(configs, "drq_svea_cnsn")
 
 
+@pytest.mark.slow
 def test_a_stale_config_is_named(tmp_path):
     folder = shutil.copytree(ROOT / "zoo_configs", tmp_path / "configs")
     (folder / "ppo_l2.yml").write_text("")

@@ -9,7 +9,8 @@ from sb3_visgen.experiments.runs.agents import Agent
 from tests.support.commands import CONFIGS, tiny_settings
 from tests.support.models import same_weights
 
-ENV = "VisGen/CollectContinuous-v0"
+
+pytestmark = pytest.mark.slowENV = "VisGen/CollectContinuous-v0"
 
 
 def check(train):

@@ -31,7 +31,8 @@ OBS = np.random.default_rng(0).integers(256, size=(16, *IMAGE.shape), dtype=np.u
 
 RELOAD = """
 import sys, warnings, pathlib, numpy as np, sb3_contrib, stable_baselines3, torch
-warnings.filterwarnings("error", message=".*probably loading")
+
+pytestmark = pytest.mark.slowwarnings.filterwarnings("error", message=".*probably loading")
 obs = np.load(sys.argv[1])
 for path in map(pathlib.Path, sys.argv[2:]):
     algo = getattr(stable_baselines3, path.stem, None) or getattr(sb3_contrib, path.stem)

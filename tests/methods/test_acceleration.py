@@ -51,6 +51,7 @@ def n_distinct(outputs):
 
 
 @pytest.mark.parametrize("name", RANDOM_MODULES)
+@pytest.mark.slow
 def test_one_whole_graph_serves_every_draw(name):
     backend, x = CompileCounterWithBackend("eager"), th.rand(8, 6, 20, 20)
     module = th.compile(RANDOM_MODULES[name](), backend=backend, fullgraph=True)
@@ -100,6 +101,7 @@ def test_traced_cnsn_keeps_its_precision_on_nearly_flat_maps(traced):
 
 
 @pytest.mark.skipif(shutil.which("g++") is None, reason="needs a C++ compiler")
+@pytest.mark.slow
 def test_the_kernels_that_the_compiler_writes_equal_the_formulas(traced):
     layer, (x, weights) = make_layer(), th.randn(2, 8, 4, 13, 17)
     reference, results = copy.deepcopy(layer), []
@@ -117,6 +119,7 @@ def test_channels_last_maps_give_the_same_values_and_gradients():
     th.testing.assert_close(last, outputs_and_gradients(layer, layer, x, weights), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_whole_extractor_compiles_once_for_all_crops_layers_and_kernels():
     extractor = VisGenExtractor(SMALL, "drqv2", cnsn={"n_active": 2}, randomization=True, augmentation="shift")
     keys, backend, x = list(extractor.state_dict()), CompileCounterWithBackend("aot_eager"), th.rand(4, *SMALL.shape)
@@ -139,6 +142,7 @@ def describe(model, path):
     return zipfile.ZipFile(path).namelist(), sorted(read_model_data(path)), read_model_data(path)["policy_kwargs"], weights
 
 
+@pytest.mark.slow
 def test_training_stops_compiling_and_saves_what_it_would_without(tmp_path):
     def make():
         return NetRandPPO("CnnPolicy", noise_envs(), n_steps=4, batch_size=8, n_epochs=1, clean_prob=0, seed=0)
