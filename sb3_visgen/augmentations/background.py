@@ -75,8 +75,8 @@ class Background(Augmentation):
 
     :param folder: Photos and videos at any depth. By default, generated polygons, clouds, patches and clutter.
     :param mask: Where the background is. By default it is the large surfaces of one colour in each sample, and on most
-        samples also the pixels that hardly ever change in training. A key names a segmentation in the observation or, for ``robustify``, in ``info``. A function makes one from
-        frames in [0, 1] of shape (batch, colours, height, width).
+        samples also the pixels that hardly ever change in training. A key names a segmentation in the observation or,
+        for ``robustify``, in ``info``. A function makes one from frames in [0, 1] of shape (batch, colours, height, width).
     :param background_ids: The values of that segmentation which mean background
     :param min_share: How much of a frame a surface must cover to be found
     :param max_images: At most this many textures, a fixed random choice, are kept in memory

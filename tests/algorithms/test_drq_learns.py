@@ -1,8 +1,10 @@
+import pytest
+
 from sb3_visgen import DrQv2, evaluate_generalization
 from sb3_visgen.envs import make_vec_env
 
-
-pytestmark = pytest.mark.slowID = "VisGen/CollectContinuous-v0"
+pytestmark = pytest.mark.slow
+ID = "VisGen/CollectContinuous-v0"
 
 
 def test_drqv2_learns_collect_from_pixels():

@@ -24,8 +24,8 @@ from sb3_visgen.experiments.sweeps.sweep import plan
 from tests.support.commands import COLLECT, run, write_config
 from tests.support.models import NoiseEnv, same_weights
 
-
-pytestmark = pytest.mark.slowSHORT = ["--gradient-steps", "2", "--n-states", "20", "--n-eval-episodes", "0"]
+pytestmark = pytest.mark.slow
+SHORT = ["--gradient-steps", "2", "--n-states", "20", "--n-eval-episodes", "0"]
 
 
 @pytest.fixture(scope="module")

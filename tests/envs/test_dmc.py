@@ -18,8 +18,8 @@ from sb3_visgen.envs.mujoco.dmc_looks import draw_turn
 from sb3_visgen.envs.requirements import DMC
 from tests.support.env_checks import rollout
 
-
-pytestmark = pytest.mark.slowWALKER = "VisGen/DMC-walker-walk-v0"
+pytestmark = pytest.mark.slow
+WALKER = "VisGen/DMC-walker-walk-v0"
 COLORS = dict(self_rgb=[0.2, 0.9, 0.4], grid_rgb1=[0.5, 0.1, 0.1], grid_rgb2=[0.6, 0.2, 0.2], skybox_rgb=[0.9, 0.3, 0.5])
 
 

@@ -7,10 +7,8 @@ import pytest
 from benchmarks.solvable import lift_expert, maze_expert
 from sb3_visgen.envs import make_vec_env
 
-
-pytestmark = pytest.mark.slowSMALL, LARGE, MAZE, LIFT = (
-    f"VisGen/{name}-v0" for name in ("CoinRun-Small", "CoinRun-Large", "Maze", "Lift")
-)
+pytestmark = pytest.mark.slow
+SMALL, LARGE, MAZE, LIFT = (f"VisGen/{name}-v0" for name in ("CoinRun-Small", "CoinRun-Large", "Maze", "Lift"))
 
 
 def test_blind_policies_fail_coinrun_small(require):

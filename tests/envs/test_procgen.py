@@ -7,8 +7,8 @@ from stable_baselines3.common.monitor import load_results
 from sb3_visgen.envs import make_vec_env, native_pool
 from sb3_visgen.envs.procgen.pools import BACKEND
 
-
-pytestmark = pytest.mark.slowJUMPER = "VisGen/Procgen-jumper-v0"
+pytestmark = pytest.mark.slow
+JUMPER = "VisGen/Procgen-jumper-v0"
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ from sb3_visgen.envs.registry import BENCHMARKS
 from tests.support.env_checks import check_env, pixels, rollout
 from tests.support.models import run_python
 
-
-pytestmark = pytest.mark.slowIDS = [env_id for env_id in BENCHMARKS if "Carla" not in env_id]
+pytestmark = pytest.mark.slow
+IDS = [env_id for env_id in BENCHMARKS if "Carla" not in env_id]
 FAMILIES = [
     f"VisGen/{name}-v0"
     for name in [

@@ -9,8 +9,8 @@ from sb3_visgen.experiments.runs.agents import Agent
 from tests.support.commands import CONFIGS, tiny_settings
 from tests.support.models import same_weights
 
-
-pytestmark = pytest.mark.slowENV = "VisGen/CollectContinuous-v0"
+pytestmark = pytest.mark.slow
+ENV = "VisGen/CollectContinuous-v0"
 
 
 def check(train):

@@ -25,8 +25,8 @@ from sb3_visgen.cli import main
 from sb3_visgen.experiments.report.runs import Run
 from sb3_visgen.experiments.runs.agents import Agent
 
-
-pytestmark = pytest.mark.slowENV, NAME = "VisGen/CollectContinuous-v0", "VisGen-CollectContinuous-v0"
+pytestmark = pytest.mark.slow
+ENV, NAME = "VisGen/CollectContinuous-v0", "VisGen-CollectContinuous-v0"
 COMMON = dict(n_timesteps=96, n_envs=2, batch_size=4, learning_rate="lin_1e-3", normalize={"norm_obs": False})
 COMMON |= dict(env_kwargs={"image_size": 24, "max_episode_steps": 5}, callback="tests.experiments.test_resume.Spy")
 SMALL = {"net_arch": [8], "features_extractor_kwargs": {"backbone": "drqv2", "cnsn": True}}

@@ -22,8 +22,8 @@ from sb3_visgen.layers import CNSN, RandomConv
 from tests.support.commands import CONFIGS, tiny_settings, write_config
 from tests.support.models import run_python
 
-
-pytestmark = pytest.mark.slowROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[2]
 ENTRY = "default:\n  policy: MlpPolicy\n  n_timesteps: 1\n  "
 
 
