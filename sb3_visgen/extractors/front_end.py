@@ -19,6 +19,7 @@ class FrameRepair(nn.Module):
     def __init__(self, shape: ImageShape, scaled: bool) -> None:
         super().__init__()
         self.shape, self.frame_channels = shape, shape.frame_channels()
+        self._n_frames, self._size = shape.channels // self.frame_channels, (shape.height, shape.width)
         self.n_colors = n = 3 if self.frame_channels >= 3 else 1
         value_range = (0.0, 1.0) if scaled and is_image_space(shape.space) else shape.black_and_white(self.frame_channels)
         self.low, self.high = value_range or (0.0, 1.0)
@@ -37,12 +38,12 @@ class FrameRepair(nn.Module):
 
     def frames(self, images: th.Tensor) -> th.Tensor:
         """From observations to (batch, frames, channels, height, width), with black at 0 and white at 1."""
-        frames = self.shape.to_planes(images).unflatten(1, (-1, self.frame_channels))
+        frames = self.shape.to_planes(images).reshape(-1, self._n_frames, self.frame_channels, *self._size)
         return frames if (self.low, self.high) == (0, 1) else (frames - self.low) / (self.high - self.low)
 
     def repair(self, colors: th.Tensor) -> th.Tensor:
         """Of single frames, as (batch, colours, height, width)."""
-        height, width = self.shape.height, self.shape.width
+        height, width = self._size
         if th.is_autocast_enabled(colors.device.type):  # Arithmetic on whole frames would cost more than the convolutions.
             colors = colors.to(th.get_autocast_dtype(colors.device.type))
         x = F.pad(colors, (0, -width % 4, 0, -height % 4)) if width % 4 or height % 4 else colors
@@ -57,7 +58,10 @@ class FrameRepair(nn.Module):
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         frames = self.frames(images)
-        colors = self.repair(frames[:, :, : self.n_colors].flatten(0, 1)).unflatten(0, (-1, frames.shape[1])).clamp(0, 1)
+        colors = self.repair(frames[:, :, : self.n_colors].flatten(0, 1)).clamp(0, 1)
+        colors = colors.reshape(
+            -1, self._n_frames, self.n_colors, *self._size
+        )  # `unflatten` would fix the batch size in ONNX.
         planes = (th.cat([colors, frames[:, :, 3:]], dim=2) if self.frame_channels == 4 else colors).flatten(1, 2)
         return self.shape.from_planes(
             planes if (self.low, self.high) == (0, 1) else planes * (self.high - self.low) + self.low

@@ -51,7 +51,12 @@ def test_the_copy_says_of_augmented_images_what_the_original_says_of_clean_ones(
     model = untrained(algo, env)
     original = copy.deepcopy(model.policy.state_dict())
     robust = robustify(
-        model, SideEnv(env.continuous), 300 if algo is DQN else 150, augmentation=INVERT, **QUICK | {"batch_size": 32}
+        model,
+        SideEnv(env.continuous),
+        300 if algo is DQN else 150,
+        augmentation=INVERT,
+        clean_share=0,
+        **QUICK | {"batch_size": 32},
     )
     th.testing.assert_close(model.policy.state_dict(), original, rtol=0, atol=0)
     assert type(robust) is algo and robust.policy.state_dict().keys() == original.keys()
