@@ -70,6 +70,8 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     # Set while something draws the kernels of the random layer
     kernels_are_drawn = False
     _stream: RandomStream | None = None
+    # Whether a pass has had a gradient since the last call of `train`
+    _is_updating = False
     # The last training pass, if later ones may have to repeat it: its batch, its noise, and whether one has had a gradient
     _reference: tuple[dict[str, th.Tensor], int, bool] | None = None
 
@@ -157,14 +159,15 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         return features
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
-        self._reference = None
+        self._reference, self._is_updating = None, False
         return super().train(mode)
 
     def _noise_for(self, observations: Observations) -> AbstractContextManager[None]:
         """
         Once a batch has passed without gradient and then with it, it keeps that noise until another batch comes.
-
         That is how TRPO and its like measure their step: they compare several passes over one batch.
+
+        Any other pass without gradient in the middle of an update is a target, as in SAC and TD3, and runs in eval mode.
         """
         batch = to_entries(observations)
         if self._stream is None or not self._perturbs_training or is_traced(next(iter(batch.values())).device):
@@ -175,8 +178,10 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         if earlier and (compared or th.is_grad_enabled()) and all(th.equal(batch[key], earlier[key]) for key in batch):
             self._reference = earlier, seed, True
         elif th.is_grad_enabled():
-            self._reference = None
+            self._reference, self._is_updating = None, True
             return nullcontext()
+        elif self._is_updating:
+            return eval_mode(self)
         else:
             self._reference = batch, (seed := int(rng.integers(2**62))), False
         rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state

@@ -1,5 +1,6 @@
 """When an extractor draws new noise, and when it repeats it."""
 
+import copy
 import io
 
 import pytest
@@ -99,3 +100,13 @@ def test_set_random_seed_after_load_decides_the_run(algo):
         loaded.set_random_seed(3)
         runs.append(loaded.learn(16).policy)
     assert same_weights(*runs)
+
+
+def test_a_target_in_the_middle_of_an_update_is_not_perturbed():
+    extractor, (x, later) = CNSNExtractor(IMAGE, cnsn={"p": 1}), th.rand(2, 4, *IMAGE.shape)
+    extractor(x)
+    twin = copy.deepcopy(extractor).eval()
+    with th.no_grad():
+        assert th.equal(extractor(later), twin(later)) and same_weights(extractor, twin)
+        extractor.train()(later)
+    assert not same_weights(extractor, twin)
