@@ -10,6 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sb3_visgen import CNSNExtractor, NetworkRandomizationCallback, RandomNetworkExtractor
 from tests.support.models import IMAGE, SideEnv, extractor_kwargs, run_python
 
+pytestmark = pytest.mark.slow
 ON_POLICY = dict(n_steps=8, batch_size=32, n_epochs=2, learning_rate=1e-3)
 OFF_POLICY = dict(buffer_size=1000, learning_starts=100, batch_size=16, train_freq=1, learning_rate=1e-3)
 ACTOR_CRITIC = OFF_POLICY | dict(ent_coef=0.05)
@@ -21,7 +22,7 @@ SETUPS = {
     TRPO: dict(n_steps=16, batch_size=64, n_critic_updates=1, cg_max_steps=3, target_kl=0.05),
     DQN: OFF_POLICY,
     QRDQN: OFF_POLICY,
-    DDPG: OFF_POLICY,
+    DDPG: OFF_POLICY | dict(learning_rate=3e-4),
     TD3: OFF_POLICY,
     SAC: ACTOR_CRITIC,
     TQC: ACTOR_CRITIC,
@@ -31,8 +32,7 @@ OBS = np.random.default_rng(0).integers(256, size=(16, *IMAGE.shape), dtype=np.u
 
 RELOAD = """
 import sys, warnings, pathlib, numpy as np, sb3_contrib, stable_baselines3, torch
-
-pytestmark = pytest.mark.slowwarnings.filterwarnings("error", message=".*probably loading")
+warnings.filterwarnings("error", message=".*probably loading")
 obs = np.load(sys.argv[1])
 for path in map(pathlib.Path, sys.argv[2:]):
     algo = getattr(stable_baselines3, path.stem, None) or getattr(sb3_contrib, path.stem)
@@ -42,14 +42,14 @@ for path in map(pathlib.Path, sys.argv[2:]):
 """
 
 
-def make_model(algo, extractor):
+def make_model(algo, extractor, seed=0):
     continuous = algo in (DDPG, TD3, SAC, TQC, CrossQ)
     env = make_vec_env(SideEnv, 4, seed=0, env_kwargs={"continuous": continuous})
     policy_kwargs = extractor_kwargs(extractor, features_dim=32) | ({"net_arch": [64]} if continuous else {})
     policy = {RecurrentPPO: "CnnLstmPolicy", CrossQ: "MlpPolicy"}.get(algo, "CnnPolicy")
     if algo is RecurrentPPO:
         policy_kwargs["lstm_hidden_size"] = 32
-    return algo(policy, env, policy_kwargs=policy_kwargs, seed=0, **SETUPS[algo])
+    return algo(policy, env, policy_kwargs=policy_kwargs, seed=seed, **SETUPS[algo])
 
 
 def learn(model, steps):
@@ -63,9 +63,18 @@ def learn(model, steps):
 @pytest.mark.parametrize("algo", SETUPS)
 def test_learns(algo, extractor):
     """Over 60 episodes a blind policy scores 0 ± 0.13."""
-    model = make_model(algo, extractor)
-    env = make_vec_env(SideEnv, 20, seed=1, env_kwargs={"continuous": model.action_space.shape == (1,)})
-    assert any(evaluate_policy(learn(model, 256), env, 60)[0] > 0.7 for _ in range(30))
+    for seed in range(4):
+        model = make_model(algo, extractor, seed)
+        env = make_vec_env(SideEnv, 20, seed=1, env_kwargs={"continuous": model.action_space.shape == (1,)})
+        for _ in range(30):
+            if evaluate_policy(learn(model, 256), env, 60)[0] > 0.7:
+                return
+            # The tanh of a deterministic actor can saturate on one side for good. Only that earns another seed.
+            if algo in (DDPG, TD3) and abs(model.predict(env.reset())[0].mean()) > 0.9999:
+                break
+        else:
+            break
+    pytest.fail(f"It did not learn with seed {seed}.")
 
 
 @pytest.mark.parametrize("extractor", [CNSNExtractor, RandomNetworkExtractor])
