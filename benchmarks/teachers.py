@@ -18,9 +18,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from tasks import TASKS
 
+from sb3_visgen.distillation.updates import has_fast_bfloat16
+
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 
-SAC_STEPS = {"cartpole": 20_000, "cup": 25_000, "walker": 60_000}
+SAC_STEPS = {"cartpole": 20_000, "cup": 25_000, "walker": 90_000}
 # Steps, and the settings of zoo_configs/ppo_baseline.yml and reduced/ppo_baseline.yml
 PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
@@ -44,7 +46,10 @@ def state_expert(task: str, folder: Path, seed: int) -> Expert:
     path = folder / f"{task}_state.zip"
     if not path.is_file():
         settings = dict(learning_rate=1e-3, gamma=0.98, batch_size=128, learning_starts=2000, n_steps=2, seed=seed)
-        SAC("MlpPolicy", TASKS[task](from_pixels=False), **settings).learn(SAC_STEPS[task]).save(path)
+        model = SAC(
+            "MlpPolicy", TASKS[task](from_pixels=False), policy_kwargs={"optimizer_kwargs": {"fused": True}}, **settings
+        )
+        model.learn(SAC_STEPS[task]).save(path)
     expert = SAC.load(path)
     return lambda env, info: expert.predict(info["state"], deterministic=True)[0]
 
@@ -67,7 +72,7 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
             if terminated or truncated or (task == "cup" and row % 50 == 49):  # Once the ball is in, nothing happens.
                 obs, info = env.reset()
         for rows in th.randint(end, (UPDATES_PER_ROUND, 64)):
-            with th.autocast("cpu", th.bfloat16):
+            with th.autocast("cpu", th.bfloat16, enabled=has_fast_bfloat16(model.device)):
                 features = model.policy.extract_features(frames[rows])
             loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
             optimizer.zero_grad()
