@@ -122,7 +122,7 @@ def robustify(
     :param front_end: Put a network that repairs each frame before the policy. The copy then needs this package.
     :param time_budget: Seconds for the whole call, with its checks
     :param batch_size: Size of a minibatch
-    :param learning_rate: Adam's highest rate, which then falls to 0
+    :param learning_rate: The highest rate, which then falls to 0
     :param clean_share: Share of each minibatch that is not augmented
     :param n_states: Most environment steps to collect. Their frames are kept in memory.
     :param n_eval_episodes: Episodes of each check, or 0 for none. By default, enough to see a fall of 5%, within limits.

@@ -20,6 +20,7 @@ from sb3_visgen.common.checks import NAN_ADVICE
 from sb3_visgen.common.files import atomic_write
 from sb3_visgen.distillation.dagger import Collector
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
+from sb3_visgen.distillation.soap import Soap
 from sb3_visgen.distillation.updates import Updates
 
 # The teacher collects this share of the states, before any update.
@@ -78,7 +79,7 @@ class Run:
         self._collector, self._check, self._settings = collector, check, settings
         self._checkpoint, self._identity = checkpoint, identity
         self._policy, self._dataset = collector.student.policy, collector.dataset
-        self._optimizer = th.optim.Adam(self._policy.parameters(), fused=True)
+        self._soap, self._optimizer = Soap(self._policy.parameters()), th.optim.Adam(self._policy.parameters(), fused=True)
         main = [_REPAIR, _IMITATE._replace(length=0.4, rate=0.5)] if settings.front_end else [_IMITATE]
         self._stages = [*main, *_EASE_OFF] if check else [*main[:-1], main[-1]._replace(states=1.0)]
         self._n_main = len(main)
@@ -134,6 +135,7 @@ class Run:
                 if not math.isfinite(loss):
                     raise ValueError(f"The loss is {loss} at update {state['steps'] + 1}. {NAN_ADVICE}")
                 nn.utils.clip_grad_norm_(self._policy.parameters(), 5.0, error_if_nonfinite=True, foreach=True)
+                self._soap.step(rate)
                 self._optimizer.step()
                 state.update(done=done, steps=state["steps"] + 1)
 
