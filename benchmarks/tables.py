@@ -30,15 +30,13 @@ HEADLINES = {
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "sac": "SAC", "drq": "DrQ", "drqv2": "DrQ-v2"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2"}
 METHODS = {
     "baseline": "",
     "robust": " with robust training",
     "cnsn": " with CNSN",
     "netrand": " with Network Randomization",
     "jitter": " with colour jitter",
-    "drac": " with DrAC",
-    "svea": " with SVEA",
 }
 
 
@@ -62,15 +60,15 @@ def where(data: pd.DataFrame, **values: str) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
-def robust_copies() -> Rows:
+def robust_copies(method: str) -> Rows:
     data = read("robust_copies")
-    rows = [["Task", "Split", "Teacher", "Copy", "Kept", "Copy with a front end"]]
+    rows = [["Task", "Split", "Teacher", "Copy", "Kept"]]
     for task, title in TASKS.items():
-        seen = where(data, task=task, method="teacher", split="train")["score"].mean()
-        for split in where(data, task=task, method="stock")["split"].unique():
-            teacher, copy, front = (where(data, task=task, method=m, split=split) for m in ("teacher", "stock", "front_end"))
-            kept = f"{copy['score'].mean() / seen:.0%}"
-            rows.append([title * (split == "train"), f"`{split}`", score(teacher), score(copy), kept, score(front)])
+        teacher, copies = (where(data, task=task, method=name) for name in ("teacher", method))
+        seen = where(teacher, split="train")["score"].mean()
+        for split, runs in copies.groupby("split", sort=False):
+            cells = [score(where(teacher, split=split)), score(runs), f"{runs['score'].mean() / seen:.0%}"]
+            rows.append([title * (split == "train"), f"`{split}`", *cells])
     return rows
 
 

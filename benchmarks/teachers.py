@@ -18,6 +18,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from tasks import TASKS
 
+from sb3_visgen.distillation.soap import Soap
 from sb3_visgen.distillation.updates import has_fast_bfloat16
 
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
@@ -28,7 +29,7 @@ PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
     "coinrun": (240_000, dict(n_steps=32, batch_size=64, learning_rate=3e-4, gamma=0.97, ent_coef=0.02, vf_coef=0.1)),
 }
-N_ROUNDS, FRAMES_PER_ROUND, UPDATES_PER_ROUND = 8, 3000, 1500
+N_ROUNDS, FRAMES_PER_ROUND, UPDATES_PER_ROUND = 8, 3000, 750
 
 
 def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
@@ -58,9 +59,11 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
     """DAgger: the expert acts in the first round and the clone in the others, with noise. The expert labels."""
     env, rng = TASKS[task](), np.random.default_rng(seed)
     model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed)
-    frames = th.empty(N_ROUNDS * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8)
+    frames = th.empty(
+        N_ROUNDS * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8, memory_format=th.channels_last
+    )
     labels = th.empty(len(frames), *env.action_space.shape)
-    optimizer = th.optim.Adam(model.policy.parameters(), fused=True)
+    soap, optimizer = Soap(model.policy.parameters()), th.optim.Adam(model.policy.parameters(), fused=True)
     schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=N_ROUNDS * UPDATES_PER_ROUND, pct_start=0.1)
     obs, info = env.reset(seed=seed)
     for start in range(0, len(frames), FRAMES_PER_ROUND):
@@ -77,6 +80,7 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
             loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
             optimizer.zero_grad()
             loss.backward()
+            soap.step(0.6 * optimizer.param_groups[0]["lr"])
             optimizer.step()
             schedule.step()
     return model

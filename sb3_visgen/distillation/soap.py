@@ -16,8 +16,8 @@ _DAMPING = 0.01
 _REFRESH_INTERVAL, _WARM_UP = 25, 20
 # A longer side of a weight matrix is not rotated, as its eigenvectors would cost more than they save.
 _MAX_SIDE = 640
-# A step is this many times the learning rate, relative to the size of the weights.
-_GAIN = 100.0
+# A step is this many times the learning rate, relative to the size of the weights. Larger steps undo fine control.
+_GAIN = 50.0
 
 
 class Soap:
