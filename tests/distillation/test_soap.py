@@ -24,7 +24,7 @@ def test_steps_are_adams_in_the_eigenbasis_of_the_gradients():
         variance = 0.99 * variance + 0.01 * (basis.T @ gradient.ravel()) ** 2
         spread = np.sqrt(variance / (1 - 0.99**t))
         step = basis @ (basis.T @ momentum / (1 - 0.9**t) / (spread + 0.01 * spread.mean()))
-        expected = expected - 0.1 * scale * min(t / 20, 1) * step
+        expected = expected - 0.05 * scale * min(t / 20, 1) * step
         np.testing.assert_allclose(weight.detach().flatten(), expected, atol=1e-8)
 
 
