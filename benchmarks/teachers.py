@@ -80,7 +80,7 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
             loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
             optimizer.zero_grad()
             loss.backward()
-            soap.step(0.6 * optimizer.param_groups[0]["lr"])
+            soap.step(0.6 * optimizer.param_groups[0]["lr"])  # Smaller steps than robustify's, for precise control
             optimizer.step()
             schedule.step()
     return model
