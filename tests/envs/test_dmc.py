@@ -17,6 +17,7 @@ from sb3_visgen.envs.mujoco.camera import load_dm_control
 from sb3_visgen.envs.mujoco.dmc_looks import draw_turn
 from sb3_visgen.envs.requirements import DMC
 from tests.support.env_checks import rollout
+from tests.support.models import run_python
 
 pytestmark = pytest.mark.slow
 WALKER = "VisGen/DMC-walker-walk-v0"
@@ -216,3 +217,16 @@ def test_the_camera_really_turns_and_keeps_its_pose_for_an_episode(monkeypatch):
         upright = rollout(env)[0]
     errors = [np.abs(np.rot90(upright, turns, (2, 3)).astype(float) - turned).mean() for turns in (0, -1)]
     assert errors[1] < 0.2 * errors[0]
+
+
+def test_dm_controls_own_deprecations_stay_out_of_the_output(require):
+    require("VisGen/DMC-cartpole-swingup-v0")
+    script = """
+import warnings, gymnasium, sb3_visgen
+gymnasium.make("VisGen/DMC-cartpole-swingup-v0", from_pixels=False)
+with warnings.catch_warnings(record=True) as shown:
+    for module in ("dm_control.mujoco.index", "__main__"):
+        warnings.warn_explicit(module, DeprecationWarning, "file.py", 1, module)
+print(*(warning.message for warning in shown))
+"""
+    assert run_python("-c", script).strip() == "__main__"

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,9 +35,11 @@ def load_dm_control(requirements: Requirements) -> None:
     requirements.require()
     try:
         prepare_opengl()
-        importlib.import_module("dm_control.mujoco")
+        importlib.import_module("dm_control.composer")
     except (ImportError, AttributeError, RuntimeError) as error:
         raise ImportError(f"dm_control cannot load OpenGL ({error}). {GL_REMEDY}") from error
+    # That import sets every deprecation to be shown each time, and with NumPy 2.5 dm_control causes thousands itself.
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"dm_control\.")
 
 
 class Camera:
