@@ -60,6 +60,14 @@ _IMITATE = _Stage("robustify", 1.0, 1.0, 1.0, 0.85)
 _EASE_OFF = [_Stage("easing off", 0.1, 0.2, share, states) for share, states in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]]
 
 
+class _CpuPickler(pickle.Pickler):
+    """So that a run that began on a GPU can go on without one."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        is_on_gpu = isinstance(obj, th.Tensor) and not obj.is_cpu
+        return obj.cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL) if is_on_gpu else NotImplemented
+
+
 class Run:
     """
     :param collector: Holds the student, its dataset and its views
@@ -202,7 +210,7 @@ class Run:
         content |= {"dataset": {name: getattr(self._dataset, name) for name in ("size", "stores", "tables")}}
         try:
             with atomic_write(self._checkpoint) as draft, open(draft, "wb") as file:
-                pickle.dump(content, file)
+                _CpuPickler(file).dump(content)
         except OSError as error:
             warnings.warn(f"Cannot write {self._checkpoint}, so the run cannot resume from here: {error}", stacklevel=1)
         self._saved = time.monotonic()
