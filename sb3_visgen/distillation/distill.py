@@ -23,6 +23,7 @@ from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.common.checks import as_count, as_number, stable_repr
 from sb3_visgen.common.files import check_writable, discard
+from sb3_visgen.common.hardware import has_fast_bfloat16
 from sb3_visgen.common.images import Layout, check_layout, model_layout
 from sb3_visgen.common.model_files import Model, model_bytes, with_zip_suffix
 from sb3_visgen.common.policy_adapter import adapt
@@ -33,7 +34,6 @@ from sb3_visgen.distillation.dagger import Collector, Dataset
 from sb3_visgen.distillation.run import Run, Settings
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
 from sb3_visgen.distillation.teacher import TeacherObservation, TeacherView
-from sb3_visgen.distillation.updates import has_fast_bfloat16
 from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation import SplitResult, evaluate_generalization
 from sb3_visgen.evaluation.evaluate import describe_env

@@ -19,10 +19,6 @@ from sb3_visgen.distillation.loss import DistillationLoss
 from sb3_visgen.distillation.views import Views
 
 
-def has_fast_bfloat16(device: th.device) -> bool:
-    return device.type == "cpu" and (th.cpu._is_avx512_bf16_supported() or th.cpu._is_amx_tile_supported())
-
-
 class Updates:
     """Each step leaves its gradients in the student's policy, and returns its loss."""
 

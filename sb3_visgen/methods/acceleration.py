@@ -1,5 +1,6 @@
 """Opt-in speed for the extractor, for the length of one run."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import torch as th
 from sb3_contrib import TRPO
 
+from sb3_visgen.common.hardware import has_fast_bfloat16
 from sb3_visgen.common.temporary import patch
 from sb3_visgen.extractors.extractor import Observations, VisGenExtractor
 from sb3_visgen.methods.attachment import AttachedCallback
@@ -19,7 +21,7 @@ class AccelerationCallback(AttachedCallback):
     Weights, optimizers, features and losses stay in float32, and saved files are the same as without it.
 
     :param compile: Use ``torch.compile``. It needs a C++ compiler on the CPU, and takes up to minutes at first.
-    :param bfloat16: Use autocast. That is faster only on hardware with bfloat16 instructions.
+    :param bfloat16: Use autocast. On a CPU without bfloat16 instructions, it warns and stays in float32.
     :param backend: The backend of ``torch.compile``
     :param verbose: Verbosity level
     """
@@ -40,6 +42,9 @@ class AccelerationCallback(AttachedCallback):
             raise ValueError("AccelerationCallback needs a VisGenExtractor, or one of its presets, in `policy_kwargs`.")
         if self.compile and isinstance(self.model, TRPO):
             raise ValueError("TRPO takes second derivatives, which `torch.compile` cannot. Set `compile=False`.")
+        self._autocast = self.bfloat16 and (self.model.device.type != "cpu" or has_fast_bfloat16(self.model.device))
+        if self.bfloat16 and not self._autocast:
+            warnings.warn("This CPU has no bfloat16 instructions, so the run stays in float32, which is faster.", stacklevel=1)
         encode = VisGenExtractor.encode
         self._encode = th.compile(encode, backend=self.backend, dynamic=False) if self.compile else encode
 
@@ -57,5 +62,5 @@ class AccelerationCallback(AttachedCallback):
 
     def _accelerated(self, extractor: VisGenExtractor, observations: Observations) -> th.Tensor:
         # One pass at a time: autocast caches its copies of the weights, which an optimizer step would leave stale.
-        with th.autocast(self.model.device.type, th.bfloat16, enabled=self.bfloat16, cache_enabled=False):
+        with th.autocast(self.model.device.type, th.bfloat16, enabled=self._autocast, cache_enabled=False):
             return self._encode(extractor, observations).float()

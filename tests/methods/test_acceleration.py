@@ -3,6 +3,7 @@
 import copy
 import shutil
 import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -158,12 +159,16 @@ def test_training_stops_compiling_and_saves_what_it_would_without(tmp_path):
     assert backend.frame_count == counts[1]
 
 
-def test_ppo_learns_in_bfloat16():
+@pytest.mark.parametrize("has_instructions", [True, False])
+def test_ppo_learns_in_bfloat16_where_the_cpu_has_it(has_instructions, monkeypatch):
+    monkeypatch.setattr("sb3_visgen.methods.acceleration.has_fast_bfloat16", lambda device: has_instructions)
     policy_kwargs, dtypes = extractor_kwargs(VisGenExtractor, features_dim=32), set()
     model = PPO("CnnPolicy", SideEnv(), n_steps=64, batch_size=32, n_epochs=2, policy_kwargs=policy_kwargs, seed=0)
     model.policy.features_extractor.encoders[0].head.register_forward_hook(lambda _, __, output: dtypes.add(output.dtype))
-    model.learn(640, AccelerationCallback(bfloat16=True))
-    assert dtypes == {th.bfloat16} and evaluate_policy(model, Monitor(SideEnv()), 20)[0] == 1
+    with nullcontext() if has_instructions else pytest.warns(UserWarning, match="stays in float32"):
+        model.learn(640, AccelerationCallback(bfloat16=True))
+    assert dtypes == {th.bfloat16 if has_instructions else th.float32}
+    assert evaluate_policy(model, Monitor(SideEnv()), 20)[0] == 1
 
 
 def test_bad_uses_are_named():
