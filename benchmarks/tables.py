@@ -30,13 +30,20 @@ HEADLINES = {
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ"}
 METHODS = {
     "baseline": "",
+    "baseline+robustify": ", then `robustify`",
     "robust": " with robust training",
     "cnsn": " with CNSN",
     "netrand": " with Network Randomization",
     "jitter": " with colour jitter",
+    "drac": " with DrAC",
+    "svea": " with SVEA",
+    "shifted_overlay": " with a shifted overlay",
+    "sada": " with SADA",
+    "rad": " with RAD",
+    "soda": " with SODA",
 }
 
 
@@ -130,8 +137,8 @@ def solvable() -> Rows:
     return rows
 
 
-def speed(section: str) -> Rows:
-    data = where(pd.read_csv(DATA / "speed.csv", dtype=str, keep_default_na=False), section=section)
+def speed(section: str, name: str = "speed") -> Rows:
+    data = where(pd.read_csv(DATA / f"{name}.csv", dtype=str, keep_default_na=False), section=section)
     cells = {(row.case, row.measure): row.value + row.unit for row in data.itertuples()}
     measures = data["measure"].unique()
     return [["", *measures], *([case, *(cells.get((case, m), "") for m in measures)] for case in data["case"].unique())]
