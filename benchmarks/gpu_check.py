@@ -27,15 +27,17 @@ def plan(folder: Path, rehearse: bool) -> dict[str, Step]:
     train = ["train", "-conf", "ppo_baseline", "--env", ENV, "--seed", 0, "--eval-freq", -1, "-f", folder, *device]
     robustify = ["robustify", folder / "ppo" / f"{ENV.replace('/', '-')}_1", *device]
     speed = [ROOT / "benchmarks" / "speed.py", "--csv", folder / "speed.csv", *device]
+    tests = ["-m", "pytest", "-rs", "-k", "cuda", "tests/test_cuda.py", "tests/methods/test_acceleration.py"]
     if rehearse:
         train += ["-n", 16, "--hyperparams", "n_envs:1", "batch_size:16"]
         robustify += ["--gradient-steps", 2, "--n-states", 20, "--n-eval-episodes", 2]
         speed += ["--tiny"]
     else:
+        tests += ["--cuda", "-n", 4]
         train += ["-n", 60_000]
         robustify += ["--time-budget", 40]
     return {
-        "tests": Step(["-m", "pytest", "-rs", "-k", "cuda", "tests/methods/test_acceleration.py"], 130),
+        "tests": Step(tests, 130),
         "train": Step([*command, *train], 80),
         "robustify": Step([*command, *robustify], 80),
         # The one that compiles goes last, as each section is saved when it ends.

@@ -17,6 +17,12 @@ pytest.register_assert_rewrite("tests.support")
 def pytest_addoption(parser):
     parser.addoption("--require-all", action="store_true", help="fail tests whose simulator or library is missing")
     parser.addoption("--every-split", action="store_true", help="check every split of every DMC task, not one of each")
+    parser.addoption("--cuda", action="store_true", help="show torch the GPU, for the tests that have `cuda` in their name")
+
+
+def pytest_configure(config):
+    if not config.getoption("--cuda"):  # SB3 would put every model there, and most tests give it tensors on the CPU.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def pytest_collection_modifyitems(config, items):

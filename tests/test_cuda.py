@@ -20,7 +20,7 @@ from sb3_visgen.evaluation import analysis
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
 from tests.support.models import ACTIONS, BUILT_IN, IMAGE, NoiseEnv, noise_envs, run_python, same_weights
 
-pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device and --cuda")
 DEVICE = "cuda"
 CONTINUOUS = (SAC, TD3, TQC, DrQ, DrQv2, NetRandSAC)
 ALGORITHMS = [PPO, A2C, MaskablePPO, RecurrentPPO, DQN, QRDQN, SAC, TD3, TQC, DrQ, DrQv2]

@@ -24,7 +24,7 @@ from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_an
 from tests.support.fake_cuda import HostWatcher, fake_cuda_graphs
 from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, SideEnv, extractor_kwargs, noise_envs, same_weights
 
-cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device")
+cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device and --cuda")
 SMALL = spaces.Box(0, 255, (6, 20, 20), np.uint8)
 RANDOM_MODULES = {
     **{
