@@ -34,7 +34,8 @@ COLUMNS = ["task", "method", "seed", "budget", "seconds", "split", "episodes", "
 
 
 def measure(task: str, method: str, seed: int, args: argparse.Namespace) -> list[list[Any]]:
-    model, start, n_envs = PPO.load(args.teachers / f"{task}.zip"), time.monotonic(), 10 if EPISODES[task] > 10 else 1
+    model = PPO.load(args.teachers / f"{task}.zip", device="cpu")  # The budgets are those of one core.
+    start, n_envs = time.monotonic(), 10 if EPISODES[task] > 10 else 1
     with warnings.catch_warnings(record=True) as caught:
         if method != "teacher":
             options = dict(time_budget=args.seconds, n_envs=n_envs, seed=seed, progress_bar=False, **METHODS[method])

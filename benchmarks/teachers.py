@@ -58,7 +58,7 @@ def state_expert(task: str, folder: Path, seed: int) -> Expert:
 def clone(task: str, expert: Expert, seed: int) -> PPO:
     """DAgger: the expert acts in the first round and the clone in the others, with noise. The expert labels."""
     env, rng = TASKS[task](), np.random.default_rng(seed)
-    model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed)
+    model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed, device="cpu")
     frames = th.empty(
         N_ROUNDS * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8, memory_format=th.channels_last
     )

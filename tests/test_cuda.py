@@ -54,7 +54,7 @@ def exact_convolutions():
         yield
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"noise"}))  # Which comes from the device's own generator
 def test_an_augmentation_gives_what_it_gives_on_the_cpu(name, exact_convolutions):
     x = th.rand(16, 6, 20, 20)
     ours, wanted = (
