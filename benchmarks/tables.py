@@ -24,26 +24,23 @@ TASKS = {
     "collect": "Collect",
     "coinrun": "CoinRun-Small",
 }
+SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
 HEADLINES = {
     ("cartpole", "video_hard"): "DMC cartpole, with videos behind it",
     ("car", "domain_randomize"): "CarRacing, in random colours",
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2"}
 METHODS = {
     "baseline": "",
-    "baseline+robustify": ", then `robustify`",
     "robust": " with robust training",
     "cnsn": " with CNSN",
     "netrand": " with Network Randomization",
     "jitter": " with colour jitter",
     "drac": " with DrAC",
     "svea": " with SVEA",
-    "shifted_overlay": " with a shifted overlay",
     "sada": " with SADA",
-    "rad": " with RAD",
-    "soda": " with SODA",
 }
 
 
@@ -117,7 +114,7 @@ def costs(*names: str) -> Rows:
                 seen, steps = (runs[key].mean() / plain[key].mean() for key in ("score", "steps_to_90"))
                 n_short = runs["steps_to_90"].isna().sum()
                 learning = f"Not reached by {n_short}" if n_short else f"{steps:.2f}×"
-                rows.append([TASKS.get(name, name.title()), title, str(len(seeds)), f"{seen:.0%}", learning])
+                rows.append([(TASKS | SWEEPS)[name], title, str(len(seeds)), f"{seen:.0%}", learning])
     return rows
 
 
@@ -137,8 +134,8 @@ def solvable() -> Rows:
     return rows
 
 
-def speed(section: str, name: str = "speed") -> Rows:
-    data = where(pd.read_csv(DATA / f"{name}.csv", dtype=str, keep_default_na=False), section=section)
+def speed(section: str) -> Rows:
+    data = where(pd.read_csv(DATA / "speed.csv", dtype=str, keep_default_na=False), section=section)
     cells = {(row.case, row.measure): row.value + row.unit for row in data.itertuples()}
     measures = data["measure"].unique()
     return [["", *measures], *([case, *(cells.get((case, m), "") for m in measures)] for case in data["case"].unique())]
