@@ -31,7 +31,7 @@ HEADLINES = {
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ"}
 METHODS = {
     "baseline": "",
     "robust": " with robust training",
@@ -41,6 +41,8 @@ METHODS = {
     "drac": " with DrAC",
     "svea": " with SVEA",
     "sada": " with SADA",
+    "rad": " with RAD",
+    "soda": " with SODA",
 }
 
 
