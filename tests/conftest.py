@@ -49,6 +49,12 @@ def require(request):
 
 
 @pytest.fixture
+def any_cpu_has_bfloat16(monkeypatch):
+    """Or else, on some CPUs, a test of ``AccelerationCallback(bfloat16=True)`` would run in float32."""
+    monkeypatch.setattr("sb3_visgen.methods.acceleration.has_fast_bfloat16", lambda device: True)
+
+
+@pytest.fixture
 def user_module(tmp_path, monkeypatch):
     """Write a module that this process can import, and a new one cannot."""
 

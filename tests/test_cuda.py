@@ -9,7 +9,6 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib import QRDQN, TQC, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_visgen as visgen
@@ -18,7 +17,17 @@ from sb3_visgen.augmentations.mixes import CHANGES
 from sb3_visgen.augmentations.spec import build
 from sb3_visgen.evaluation import analysis
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
-from tests.support.models import ACTIONS, BUILT_IN, IMAGE, NoiseEnv, noise_envs, run_python, same_weights
+from tests.support.models import (
+    ACTIONS,
+    BUILT_IN,
+    IMAGE,
+    NoiseEnv,
+    Probe,
+    extractor_kwargs,
+    noise_envs,
+    run_python,
+    same_weights,
+)
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device and --cuda")
 DEVICE = "cuda"
@@ -37,7 +46,7 @@ def make(algo, env=None, extractor=None, **kwargs):
     if algo is DrQ:  # Its own network needs larger images.
         kwargs["initial_updates"], extractor = 0, extractor or {"backbone": "drqv2"}
     if extractor is not None:
-        kwargs["policy_kwargs"] = dict(features_extractor_class=visgen.VisGenExtractor, features_extractor_kwargs=extractor)
+        kwargs["policy_kwargs"] = extractor_kwargs(visgen.VisGenExtractor, **extractor)
     return algo(policy + "Lstm" * (algo is RecurrentPPO) + "Policy", env, seed=0, device=DEVICE, **kwargs)
 
 
@@ -141,17 +150,15 @@ def test_analyses_and_previews(exact_convolutions, tmp_path):
 
 
 def test_what_a_gpu_saved_opens_without_one(tmp_path):
-    class Crash(BaseCallback):
-        def _on_step(self):
-            assert self.n_calls < 5
-            return True
+    def crash(_):
+        assert probe.n_calls < 5
 
     strong = visgen.augmentations.Background()
     make(DrQv2, extractor={"cnsn": True}, strong_augmentation=strong).learn(16).save(tmp_path / "drq")
     (model := make(PPO)).save(tmp_path / "ppo")
     robustify(model, NoiseEnv, 4, front_end=True, save_path=tmp_path / "front_end", **QUICK | {"n_eval_episodes": 0})
     with pytest.raises(AssertionError):
-        robustify(model, NoiseEnv, 10, callback=Crash(), save_path=tmp_path / "stopped", **QUICK)
+        robustify(model, NoiseEnv, 10, callback=(probe := Probe(crash)), save_path=tmp_path / "stopped", **QUICK)
     visgen.export_agent(model, tmp_path / "agent.pt2")
     script = f"""
 import sys, torch

@@ -222,6 +222,7 @@ def test_hindsight_replay(algo, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("any_cpu_has_bfloat16")
 def test_a_compiled_policy_learns_the_same():
     def train(compiled):
         model = pixel_model(DrQv2, soda={"batch_size": 4}, policy_kwargs=extractor_kwargs(RandomNetworkExtractor))

@@ -144,6 +144,7 @@ def describe(model, path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("any_cpu_has_bfloat16")
 def test_training_stops_compiling_and_saves_what_it_would_without(tmp_path):
     def make():
         return NetRandPPO("CnnPolicy", noise_envs(), n_steps=4, batch_size=8, n_epochs=1, clean_prob=0, seed=0)

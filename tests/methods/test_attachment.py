@@ -24,7 +24,10 @@ from sb3_visgen import (
 from sb3_visgen.evaluation.analysis import hidden_features
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, Probe, extractor_kwargs, noise_envs, same_weights
 
-pytestmark = pytest.mark.filterwarnings("ignore:This extractor has a random layer")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This extractor has a random layer"),
+    pytest.mark.usefixtures("any_cpu_has_bfloat16"),
+]
 OBS = th.randint(256, (4, *IMAGE.shape), dtype=th.uint8)
 SINGLE = {
     "randomization": lambda: [NetworkRandomizationCallback(clean_prob=0, redraw_interval=4)],

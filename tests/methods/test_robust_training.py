@@ -157,6 +157,7 @@ def test_cross_norm_changes_the_second_pass_only():
     ("extractor", "other"),
     [(RandomNetworkExtractor, NetworkRandomizationCallback()), (CNSNExtractor, AccelerationCallback(bfloat16=True))],
 )
+@pytest.mark.usefixtures("any_cpu_has_bfloat16")
 def test_it_combines_with_the_other_methods(extractor, other):
     model = make_model(PPO, policy_kwargs=extractor_kwargs(extractor))
     model.learn(16, [other, RobustTrainingCallback(warmup=AT_ONCE)])
