@@ -160,7 +160,8 @@ rad:
   settings: {augmentation: {crop: {size: 84}}}
   where:
     dmc_gb: {settings: {env_kwargs: {image_size: 100}}}
-    collect: {settings: {augmentation: {crop: {size: 44}}}}
+    # Cropped to DrQ's size, as on DMC. Of 44 pixels its network leaves a map of one, and does not learn.
+    collect: {settings: {augmentation: {crop: {size: 48}}, env_kwargs: {image_size: 52}}}
 rad_cnsn:
   title: RAD's crop and CNSN
   algorithms: [drq]

@@ -43,7 +43,8 @@ VisGen/CollectContinuous-v0: &collect
   gamma: 0.9
   tau: 0.05
   n_steps: 3
-  augmentation: {crop: {size: 44}}
+  augmentation: {crop: {size: 48}}
   n_envs: 4
   initial_ent_coef: 0.02
   policy_kwargs: {net_arch: [256, 256]}
+  env_kwargs: {image_size: 52}
