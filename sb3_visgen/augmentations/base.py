@@ -142,10 +142,9 @@ def change_rows(chosen: th.Tensor, change: Callable, images: th.Tensor, draws: t
         return th.where(chosen[:, None, None, None], change(images, draws), others)
     if not len(rows := chosen.nonzero()[:, 0]):
         return others
-    # Only `index_select` copies whole rows at once.
-    order = th.where(chosen, len(others) - 1 + chosen.cumsum(0), th.arange(len(others), device=chosen.device))
-    changed = change(images.index_select(0, to_device(rows, images.device)), draws[rows])
-    return th.cat([others, changed]).index_select(0, to_device(order, images.device))
+    # `index_select` and `stack` copy whole rows at once, which indexing does not.
+    changed = iter(change(images.index_select(0, to_device(rows, images.device)), draws[rows]))
+    return th.stack([next(changed) if is_chosen else row for is_chosen, row in zip(chosen.tolist(), others, strict=True)])
 
 
 def as_frames(planes: th.Tensor, frame_channels: int) -> th.Tensor:

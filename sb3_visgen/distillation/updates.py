@@ -8,6 +8,7 @@ from typing import Any
 import torch as th
 import torch.nn.functional as F
 from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
 from sb3_visgen.augmentations.spec import keep_geometry
@@ -19,6 +20,11 @@ from sb3_visgen.distillation.loss import DistillationLoss
 from sb3_visgen.distillation.views import Views
 
 
+def _to_channels_last(network: nn.Module, inputs: tuple[th.Tensor, ...]) -> th.Tensor:
+    """In that memory format, ``NatureCNN``'s convolutions take up to a quarter less time."""
+    return inputs[0].contiguous(memory_format=th.channels_last)
+
+
 class Updates:
     """Each step leaves its gradients in the student's policy, and returns its loss."""
 
@@ -26,6 +32,8 @@ class Updates:
         self._policy, self._dataset, self._views, self._dtype = policy, dataset, views, dtype
         self._n_windows = max(batch_size // dataset.window, 1)
         self._extractors = outermost_extractors(policy)
+        # Other networks may `view` their maps, which only the default memory format allows.
+        self._stock_networks = [module for module in policy.modules() if type(module) is NatureCNN]
         # DrQ's own augmenter comes before its extractor, and may crop.
         self._own = getattr(policy, "augmenter", None)
         self._crops = {key: keep_geometry(image.steps) for key, image, _ in self._own.by_image()} if self._own else {}
@@ -43,6 +51,8 @@ class Updates:
         with ExitStack() as stack:
             for extractor in self._extractors:
                 stack.enter_context(patch(extractor, "forward", partial(self._in_fast_dtype, extractor.forward)))
+            for module in self._stock_networks:
+                stack.enter_context(module.register_forward_pre_hook(_to_channels_last))
             loss = self._loss(adapt(policy).outputs(obs, context), labels)
         loss.backward()
         return loss.detach()
