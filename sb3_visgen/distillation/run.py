@@ -25,8 +25,8 @@ from sb3_visgen.distillation.updates import Updates
 
 # The teacher collects this share of the states, before any update.
 _TEACHER_SHARE = 0.3
-# Under a time budget, collecting takes at most this share of the time.
-_COLLECTING_SHARE = 0.35
+# Under a time budget, collecting takes at most this share of each stage's time.
+_COLLECTING_SHARE = 0.3
 _LOG_INTERVAL, _SAVE_SECONDS = 100, 600
 
 
@@ -126,15 +126,15 @@ class Run:
         settings, state, logger = self._settings, self._state, self._collector.student.logger
         n_steps = math.inf if settings.gradient_steps is None else max(round(stage.length * settings.gradient_steps), 1)
         seconds, first_size = self._seconds_for(stage), self._dataset.size / self._dataset.capacity
-        begun, first_done, step = time.monotonic(), state["done"], 0
+        begun, first_done, collected, step = time.monotonic(), state["done"], state["collecting"], 0
         update = self._updates.repair if stage is _REPAIR else self._updates.imitate
         total = 100 if n_steps == math.inf else n_steps
         with tqdm(total=total, desc=stage.name, disable=not progress_bar, mininterval=1.0) as progress:
             while state["done"] < 1:
                 step += 1
                 done = min(first_done + max(step / n_steps, (time.monotonic() - begun) / seconds) + 1e-9, 1.0)
-                allowance = math.inf if settings.time_budget is None else _COLLECTING_SHARE * (time.monotonic() - self._start)
-                self._collect(first_size + min(1.25 * done, 1) * (stage.states - first_size), allowance)
+                allowance = math.inf if settings.time_budget is None else _COLLECTING_SHARE * (time.monotonic() - begun)
+                self._collect(first_size + min(1.25 * done, 1) * (stage.states - first_size), collected + allowance)
                 # A short warm-up spares the teacher's weights Adam's first, full-size steps.
                 rate = settings.learning_rate * stage.rate * min(20 * done, 1) * (1 + math.cos(math.pi * state["done"])) / 2
                 self._optimizer.param_groups[0]["lr"] = rate

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.wrappers import TransformReward
 from scipy import stats
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
@@ -111,6 +112,20 @@ def test_a_time_budget_sets_the_number_of_updates(teacher, monkeypatch):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
     robustify(teacher, SideEnv(), time_budget=30, callback=Probe(lambda _: now.__setitem__(0, now[0] + 1)), **QUICK)
     assert 30 <= now[0] <= 31
+
+
+def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teacher, monkeypatch):
+    now, ends = [0.0], []
+    for module in (distill, run):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+
+    def take_a_second(result=None):
+        now[0] += 1
+        return result
+
+    env, callback = TransformReward(SideEnv(), take_a_second), Probe(lambda _: ends.append(take_a_second(now[0] + 1)))
+    robustify(teacher, env, time_budget=100, front_end=True, callback=callback, **QUICK | {"n_states": 30})
+    assert 24 <= sum(end > 64 for end in ends) <= 27  # Of the 36 seconds of that stage, 21 would fill the dataset.
 
 
 @pytest.mark.parametrize(
