@@ -24,6 +24,7 @@ TASKS = {
     "collect": "Collect",
     "coinrun": "CoinRun-Small",
 }
+COPIES = {"stock": "Default copy", "front_end": "With a front end"}
 SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
 HEADLINES = {
     ("cartpole", "video_hard"): "DMC cartpole, with videos behind it",
@@ -66,25 +67,37 @@ def where(data: pd.DataFrame, **values: str) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
-def robust_copies(method: str) -> Rows:
+def robust_copies() -> Rows:
     data = read("robust_copies")
-    rows = [["Task", "Split", "Teacher", "Copy", "Kept"]]
+    rows = [["Task", "Split", "Teacher", *(cell for title in COPIES.values() for cell in (title, "Kept"))]]
     for task, title in TASKS.items():
-        teacher, copies = (where(data, task=task, method=name) for name in ("teacher", method))
+        teacher = where(data, task=task, method="teacher")
         seen = where(teacher, split="train")["score"].mean()
-        for split, runs in copies.groupby("split", sort=False):
-            cells = [score(where(teacher, split=split)), score(runs), f"{runs['score'].mean() / seen:.0%}"]
-            rows.append([title * (split == "train"), f"`{split}`", *cells])
+        for split in where(data, task=task, method="stock")["split"].unique():
+            rows.append([title * (split == "train"), f"`{split}`", score(where(teacher, split=split))])
+            for runs in (where(data, task=task, method=method, split=split) for method in COPIES):
+                rows[-1] += ["", ""] if runs.empty else [score(runs), f"{runs['score'].mean() / seen:.0%}"]
+    return rows
+
+
+def copy_budgets() -> Rows:
+    data = where(read("robust_copies"), split="train")
+    rows = [["Task", "Minutes for a copy", "Default copies", "Copies with a front end", "Episodes of a split"]]
+    for task, title in TASKS.items():
+        for (seconds, episodes), runs in data[data["method"].isin(COPIES) & (data["task"] == task)].groupby(
+            ["budget", "episodes"]
+        ):
+            rows.append([title, str(seconds // 60), *(str(len(where(runs, method=name))) for name in COPIES), str(episodes)])
     return rows
 
 
 def headline() -> Rows:
     data = read("robust_copies")
-    rows = [["Task and change", "Agent, as trained", "Agent, after the change", "Robust copy, after the change"]]
+    rows = [["Task and change", "Agent, as trained", "Agent, after the change", "Robust copy", "Copy with a front end"]]
     for (task, split), title in HEADLINES.items():
-        cells = [("teacher", "train"), ("teacher", split), ("stock", split)]
-        seen, before, after = (score(where(data, task=task, method=m, split=s), spread=False) for m, s in cells)
-        rows.append([title, seen, before, f"**{after}**"])
+        cells = [("teacher", "train"), ("teacher", split), *((method, split) for method in COPIES)]
+        seen, before, *after = (score(where(data, task=task, method=m, split=s), spread=False) for m, s in cells)
+        rows.append([title, seen, before, *(f"**{cell}**" for cell in after)])
     return rows
 
 
@@ -144,7 +157,7 @@ def speed(section: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    table.__name__: table for table in (robust_copies, headline, sweep, costs, probe_coinrun, solvable, speed)
+    table.__name__: table for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
 }
 
 
