@@ -80,6 +80,17 @@ def robust_copies() -> Rows:
     return rows
 
 
+def camera_copies() -> Rows:
+    data = read("robust_copies")
+    rows = [["Task", "Split", "Teacher", "Copy", "Kept"]]
+    for (task, split), runs in where(data, method="camera").groupby(["task", "split"], sort=False):
+        teacher = where(data, task=task, method="teacher")
+        kept = runs["score"].mean() / where(teacher, split="train")["score"].mean()
+        cells = [score(where(teacher, split=split)), score(runs), f"{kept:.0%}"]
+        rows.append([TASKS[task] * (split == "train"), f"`{split}`", *cells])
+    return rows
+
+
 def copy_budgets() -> Rows:
     data = where(read("robust_copies"), split="train")
     rows = [["Task", "Minutes for a copy", "Default copies", "Copies with a front end", "Episodes of a split"]]
@@ -157,7 +168,7 @@ def speed(section: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    table.__name__: table for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
+    table.__name__: table for table in (robust_copies, camera_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
 }
 
 
