@@ -168,7 +168,8 @@ def speed(section: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    table.__name__: table for table in (robust_copies, camera_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
+    table.__name__: table
+    for table in (robust_copies, camera_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
 }
 
 
