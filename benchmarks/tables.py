@@ -24,7 +24,8 @@ TASKS = {
     "collect": "Collect",
     "coinrun": "CoinRun-Small",
 }
-COPIES = {"stock": "Default copy", "front_end": "With a front end"}
+COPIES = {"stock": "Default copy", "front_end": "With a front end", "camera": "Copy"}
+SIDE_BY_SIDE = ["stock", "front_end"]
 SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
 HEADLINES = {
     ("cartpole", "video_hard"): "DMC cartpole, with videos behind it",
@@ -67,38 +68,27 @@ def where(data: pd.DataFrame, **values: str) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
-def robust_copies() -> Rows:
+def robust_copies(*methods: str) -> Rows:
     data = read("robust_copies")
-    rows = [["Task", "Split", "Teacher", *(cell for title in COPIES.values() for cell in (title, "Kept"))]]
+    rows = [["Task", "Split", "Teacher", *(cell for method in methods for cell in (COPIES[method], "Kept"))]]
     for task, title in TASKS.items():
         teacher = where(data, task=task, method="teacher")
         seen = where(teacher, split="train")["score"].mean()
-        for split in where(data, task=task, method="stock")["split"].unique():
+        for split in where(data, task=task, method=methods[0])["split"].unique():
             rows.append([title * (split == "train"), f"`{split}`", score(where(teacher, split=split))])
-            for runs in (where(data, task=task, method=method, split=split) for method in COPIES):
+            for runs in (where(data, task=task, method=method, split=split) for method in methods):
                 rows[-1] += ["", ""] if runs.empty else [score(runs), f"{runs['score'].mean() / seen:.0%}"]
-    return rows
-
-
-def camera_copies() -> Rows:
-    data = read("robust_copies")
-    rows = [["Task", "Split", "Teacher", "Copy", "Kept"]]
-    for (task, split), runs in where(data, method="camera").groupby(["task", "split"], sort=False):
-        teacher = where(data, task=task, method="teacher")
-        kept = runs["score"].mean() / where(teacher, split="train")["score"].mean()
-        cells = [score(where(teacher, split=split)), score(runs), f"{kept:.0%}"]
-        rows.append([TASKS[task] * (split == "train"), f"`{split}`", *cells])
     return rows
 
 
 def copy_budgets() -> Rows:
     data = where(read("robust_copies"), split="train")
+    copies = data[data["method"].isin(SIDE_BY_SIDE)]
     rows = [["Task", "Minutes for a copy", "Default copies", "Copies with a front end", "Episodes of a split"]]
     for task, title in TASKS.items():
-        for (seconds, episodes), runs in data[data["method"].isin(COPIES) & (data["task"] == task)].groupby(
-            ["budget", "episodes"]
-        ):
-            rows.append([title, str(seconds // 60), *(str(len(where(runs, method=name))) for name in COPIES), str(episodes)])
+        for (seconds, episodes), runs in where(copies, task=task).groupby(["budget", "episodes"]):
+            counts = (str(len(where(runs, method=method))) for method in SIDE_BY_SIDE)
+            rows.append([title, str(seconds // 60), *counts, str(episodes)])
     return rows
 
 
@@ -106,7 +96,7 @@ def headline() -> Rows:
     data = read("robust_copies")
     rows = [["Task and change", "Agent, as trained", "Agent, after the change", "Robust copy", "Copy with a front end"]]
     for (task, split), title in HEADLINES.items():
-        cells = [("teacher", "train"), ("teacher", split), *((method, split) for method in COPIES)]
+        cells = [("teacher", "train"), ("teacher", split), *((method, split) for method in SIDE_BY_SIDE)]
         seen, before, *after = (score(where(data, task=task, method=m, split=s), spread=False) for m, s in cells)
         rows.append([title, seen, before, *(f"**{cell}**" for cell in after)])
     return rows
@@ -168,8 +158,7 @@ def speed(section: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    table.__name__: table
-    for table in (robust_copies, camera_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
+    table.__name__: table for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
 }
 
 

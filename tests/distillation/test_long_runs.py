@@ -106,18 +106,22 @@ def test_a_callback_can_stop_it_and_the_logger_gets_the_loss(teacher, tmp_path):
     assert b"robustify/loss" in next(tmp_path.glob("robustify_1/events*")).read_bytes()
 
 
-def test_a_time_budget_sets_the_number_of_updates(teacher, monkeypatch):
+@pytest.fixture
+def now(monkeypatch):
+    """A clock that moves only when the test moves it."""
     now = [0.0]
     for module in (distill, run):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    return now
+
+
+def test_a_time_budget_sets_the_number_of_updates(teacher, now):
     robustify(teacher, SideEnv(), time_budget=30, callback=Probe(lambda _: now.__setitem__(0, now[0] + 1)), **QUICK)
     assert 30 <= now[0] <= 31
 
 
-def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teacher, monkeypatch):
-    now, ends = [0.0], []
-    for module in (distill, run):
-        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teacher, now):
+    ends = []
 
     def take_a_second(result=None):
         now[0] += 1
