@@ -24,11 +24,13 @@ SPLITS = {"cartpole": _DMC, "cup": _DMC, "walker": _DMC, "car": ["train", "domai
 SPLITS["collect"] = ["train", "color_easy", "color_hard", "moving_background"]
 CAMERA_SPLITS = ["rotate_easy", "shift_easy", "rotate_shift_easy"]
 EPISODES = {"cartpole": 10, "cup": 10, "walker": 10, "car": 10, "collect": 500, "coinrun": 100}
+WITH_CAMERA = ["color", "lighting", "background", "camera"]
 METHODS: dict[str, dict[str, Any]] = {
     "teacher": {},
     "stock": {},
     "front_end": {"front_end": True},
-    "camera": {"against": ["color", "lighting", "background", "camera"]},
+    "camera": {"against": WITH_CAMERA},
+    "camera_front_end": {"against": WITH_CAMERA, "front_end": True},
 }
 COLUMNS = ["task", "method", "seed", "budget", "seconds", "split", "episodes", "return", "success_rate", "data", "warnings"]
 
@@ -42,7 +44,7 @@ def measure(task: str, method: str, seed: int, args: argparse.Namespace) -> list
             model = robustify(model, TASKS[task], save_path=args.teachers / f"{task}_{method}_{seed}", **options)
     seconds, notes = round(time.monotonic() - start), [str(warning.message).split(". ")[0] for warning in caught]
     is_dmc = SPLITS[task] is _DMC
-    splits = SPLITS[task] + CAMERA_SPLITS * (is_dmc and method in ("teacher", "camera"))
+    splits = SPLITS[task] + CAMERA_SPLITS * (is_dmc and method.startswith(("teacher", "camera")))
     envs = {split: partial(TASKS[task], split, **{"data_dir": args.data_dir} if is_dmc else {}) for split in splits}
     result = evaluate_generalization(model, envs, EPISODES[task], deterministic=task != "coinrun", n_envs=n_envs)
     print(f"{task}, {method}, seed {seed}, {seconds} s", *notes, result, sep="\n", flush=True)
@@ -67,7 +69,9 @@ def main() -> None:
         args.output.write_text(",".join(COLUMNS) + "\n")
     for seed, task, method in itertools.product(args.seeds, args.tasks, args.methods):
         done = {tuple(row[:3]) for row in csv.reader(args.output.read_text().splitlines())}
-        unwanted = (method == "teacher" and seed != args.seeds[0]) or (method == "camera" and SPLITS[task] is not _DMC)
+        unwanted = (method == "teacher" and seed != args.seeds[0]) or (
+            method.startswith("camera") and SPLITS[task] is not _DMC
+        )
         if not unwanted and (task, method, str(seed)) not in done:
             rows = measure(task, method, seed, args)
             with args.output.open("a", newline="") as file:

@@ -54,7 +54,9 @@ def run(argv: list[str]) -> None:
     parser.add_argument(
         "--against", nargs="+", choices=CHANGES, help=f"changes to withstand (default: {' '.join(DEFAULT_CHANGES)})"
     )
-    parser.add_argument("--front-end", action="store_true", help="put a network that repairs each frame before the policy")
+    parser.add_argument(
+        "--front-end", action="store_true", help="put a network that repairs and aligns frames before the policy"
+    )
     parser.add_argument("--preview", type=Path, metavar="PNG", help="only draw augmented frames and masks")
     parser.add_argument("--tensorboard-log", metavar="FOLDER")
     parser.add_argument("-o", "--output", type=Path, help="a model file (default: RUN_robust, or MODEL_robust.zip)")

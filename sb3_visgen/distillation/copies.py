@@ -37,15 +37,18 @@ def copy_model(model: Model) -> Model:
     return copy
 
 
-def add_front_end(model: Any, layout: dict[str, Any]) -> None:
+def add_front_end(model: Any, layout: dict[str, Any], align: bool) -> None:
     """Rebuild the policy with a ``FrontEndExtractor`` around each extractor, and with the weights that it had."""
     policy = model.policy
-    if policy.features_extractor_class is FrontEndExtractor:
+    options: dict[str, Any] = {"align_frames": True} if align else {}
+    if policy.features_extractor_class is not FrontEndExtractor:
+        options |= {"extractor_class": policy.features_extractor_class, "normalize_images": policy.normalize_images}
+        options |= {"observation_layout": layout}
+    elif options.items() <= policy.features_extractor_kwargs.items():
         return
-    options = {"extractor_class": policy.features_extractor_class, "normalize_images": policy.normalize_images}
     model.policy_kwargs = model.policy_kwargs | {
         "features_extractor_class": FrontEndExtractor,
-        "features_extractor_kwargs": policy.features_extractor_kwargs | options | {"observation_layout": layout},
+        "features_extractor_kwargs": policy.features_extractor_kwargs | options,
         "net_arch": policy.net_arch,  # Its default depends on the extractor.
     }
     variables = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
@@ -57,7 +60,8 @@ def add_front_end(model: Any, layout: dict[str, Any]) -> None:
         if isinstance(module, FrameRepair):  # The policy has given it its own initialisation.
             module.reset_parameters()
     old, new = policy.state_dict(), model.policy.state_dict()
-    model.policy.load_state_dict({key: old.get(key.replace(".wrapped.", ".", 1), value) for key, value in new.items()})
+    kept = {key: old.get(key, old.get(key.replace(".wrapped.", ".", 1), value)) for key, value in new.items()}
+    model.policy.load_state_dict(kept)
 
 
 def record_env(model: BaseAlgorithm, venv: VecEnv) -> None:

@@ -119,7 +119,8 @@ def robustify(
     :param against: The changes to withstand: ``color``, ``lighting``, ``background``, ``camera``, ``noise``.
         By default, the first three.
     :param augmentation: Your own mix in place of ``against`` (see ``sb3_visgen.augmentations``)
-    :param front_end: Put a network that repairs each frame before the policy. The copy then needs this package.
+    :param front_end: Put a network that repairs each frame before the policy, and aligns it if the camera moves.
+        The copy then needs this package.
     :param time_budget: Seconds for the whole call, with its checks
     :param batch_size: Size of a minibatch
     :param learning_rate: The highest rate, which then falls to 0
@@ -177,7 +178,7 @@ def robustify(
         views = Views(venv, copy, model_layout(copy), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
         if front_end:
             with fork_global_rngs(seed):
-                add_front_end(copy, views.front_end_layout())
+                add_front_end(copy, views.front_end_layout(), views.can_align)
         window = _RECURRENT_WINDOW if adapt(copy.policy).recurrent else 1
         dataset = Dataset(views.space, max(n_states // venv.num_envs, window), venv.num_envs, window)
         if path is not None:

@@ -1,4 +1,4 @@
-"""What an augmented image should look like once it is repaired, and where its background is."""
+"""What an augmented image should look like once it is repaired, where its background is, and how it has moved."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +8,7 @@ import torch as th
 from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.spec import keep_geometry, parts_of
 from sb3_visgen.common.observations import from_entries, to_entries
+from sb3_visgen.extractors.alignment import pixel_places
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.extractors.layout import ColorScale
 
@@ -40,3 +41,17 @@ class ImageLabels:
                 x = ColorScale(shape, *shape.black_and_white() or (0, 1)).to_unit(x.float())
             backgrounds[key] = finder.find(x, finder.sample(len(x)))
         return from_entries(entries, observations), backgrounds
+
+    def origins(self, draws: Sequence[th.Tensor], device: th.device) -> dict[str, th.Tensor]:
+        """For each pixel, its (x, y) before it moved, in pixels from the centre. NaN where it came from beyond the edge."""
+        origins = {}
+        for key, image, own in self._augmenter.by_image(draws):
+            if key in self._moves:
+                size = image.shape.height, image.shape.width
+                places = pixel_places(*size).to(device) * min(size) / 2
+                x = places.expand(len(own[0]), -1, -1, -1)
+                for step, step_draws in zip(self._moves[key], own, strict=True):
+                    x = step(x, step_draws)
+                is_inside = (x.abs() < places[:, :, -1:, -1:] - 0.01).all(1, keepdim=True)  # The edge is repeated.
+                origins[key] = x.where(is_inside, th.nan)
+        return origins

@@ -48,16 +48,20 @@ class _Stage(NamedTuple):
     """Its length, rate and share of augmented samples are relative to the settings. It fills the dataset up to ``states``."""
 
     name: str
+    update: str
     length: float
     rate: float
     augmented: float
     states: float
 
 
-_REPAIR = _Stage("front end", 0.6, 3.0, 1.0, _TEACHER_SHARE)
-_IMITATE = _Stage("robustify", 1.0, 1.0, 1.0, 0.85)
+_ALIGN = _Stage("alignment", "align", 0.12, 3.0, 1.0, _TEACHER_SHARE)
+_REPAIR = _Stage("front end", "repair", 0.6, 3.0, 1.0, _TEACHER_SHARE)
+_IMITATE = _Stage("robustify", "imitate", 1.0, 1.0, 1.0, 0.85)
 # Only while the copy is behind its teacher
-_EASE_OFF = [_Stage("easing off", 0.1, 0.2, share, states) for share, states in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]]
+_EASE_OFF = [
+    _Stage("easing off", "imitate", 0.1, 0.2, share, states) for share, states in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]
+]
 
 
 class _CpuPickler(pickle.Pickler):
@@ -89,6 +93,8 @@ class Run:
         self._policy, self._dataset = collector.student.policy, collector.dataset
         self._soap, self._optimizer = Soap(self._policy.parameters()), th.optim.Adam(self._policy.parameters(), fused=True)
         main = [_REPAIR, _IMITATE._replace(length=0.4, rate=0.5)] if settings.front_end else [_IMITATE]
+        if settings.front_end and collector.views.can_align:
+            main[:1] = [_ALIGN, _REPAIR._replace(length=_REPAIR.length - _ALIGN.length)]
         self._stages = [*main, *_EASE_OFF] if check else [*main[:-1], main[-1]._replace(states=1.0)]
         self._n_main = len(main)
         # `done` is the share of the stage that is done, and `best` the best verdict with its weights.
@@ -127,7 +133,7 @@ class Run:
         n_steps = math.inf if settings.gradient_steps is None else max(round(stage.length * settings.gradient_steps), 1)
         seconds, first_size = self._seconds_for(stage), self._dataset.size / self._dataset.capacity
         begun, first_done, collected, step = time.monotonic(), state["done"], state["collecting"], 0
-        update = self._updates.repair if stage is _REPAIR else self._updates.imitate
+        update, is_front_end = getattr(self._updates, stage.update), stage.update != "imitate"
         total = 100 if n_steps == math.inf else n_steps
         with tqdm(total=total, desc=stage.name, disable=not progress_bar, mininterval=1.0) as progress:
             while state["done"] < 1:
@@ -149,7 +155,7 @@ class Run:
 
                 progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 progress.update(int(done * total) - progress.n)
-                logger.record_mean("robustify/repair_loss" if stage is _REPAIR else "robustify/loss", loss)
+                logger.record_mean(f"robustify/{stage.update}_loss" if is_front_end else "robustify/loss", loss)
                 if state["steps"] % _LOG_INTERVAL == 0 or done == 1:
                     logger.record("robustify/learning_rate", rate)
                     logger.record("robustify/states", self._dataset.size * self._dataset.n_envs)
@@ -159,7 +165,7 @@ class Run:
                     return False
                 if time.monotonic() > self._saved + _SAVE_SECONDS:
                     self.save()
-        if stage is _REPAIR:
+        if is_front_end:
             self._updates.share_front_end()
         return True
 

@@ -1,4 +1,4 @@
-"""The two kinds of gradient step: the policy imitates the teacher, and a front end repairs frames."""
+"""The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,6 +18,7 @@ from sb3_visgen.common.temporary import eval_mode, patch
 from sb3_visgen.distillation.dagger import Dataset
 from sb3_visgen.distillation.loss import DistillationLoss
 from sb3_visgen.distillation.views import Views
+from sb3_visgen.extractors.alignment import apply_pose
 
 
 def _to_channels_last(network: nn.Module, inputs: tuple[th.Tensor, ...]) -> th.Tensor:
@@ -57,6 +58,23 @@ class Updates:
         loss.backward()
         return loss.detach()
 
+    def align(self, clean_share: float) -> th.Tensor:
+        """Train each look of the first extractor's alignment to say where the pixels of the newest frames have gone."""
+        policy, augmenter, extractor = self._policy, self._views.augmenter, self._extractors[0]
+        raw, masks, _ = self._dataset.sample(max(self._n_windows // 2, 1), policy.device)
+        draws = [step.sample(count_rows(raw)) for step in augmenter.augmentations]
+        changed, origins = self._as_extracted(augmenter(raw, draws, masks)), self._views.labels.origins(draws, policy.device)
+        loss = th.zeros((), device=policy.device)
+        for key, front_end in zip(extractor.image_keys, extractor.front_ends, strict=True):
+            if key in origins:
+                origin, places = self._cropped(key, origins[key]), front_end.alignment.places
+                origin, places = (x[:, :, 1::4, 1::4] for x in (origin / (min(places.shape[2:]) / 2), places))
+                for pose in front_end.alignment(front_end.newest(changed[key])):
+                    error = (apply_pose(pose, origin.nan_to_num()) - places).square().sum(1)
+                    loss = loss + ((error + 1e-4).sqrt() * origin[:, 0].isfinite()).mean()
+        loss.backward()
+        return loss.detach()
+
     def repair(self, clean_share: float) -> th.Tensor:
         """Train the first extractor's front end, on the newest frames. Objects count as much as the background."""
         policy, augmenter, extractor = self._policy, self._views.augmenter, self._extractors[0]
@@ -71,10 +89,15 @@ class Updates:
             if key not in backgrounds:  # The teacher came with this front end, for an image that has no colour.
                 continue
             source, target = (front_end.newest(obs[key]) for obs in (changed, wanted))
-            repaired = self._in_fast_dtype(front_end.repair, th.where(is_clean, target, source))
-            objects = 1 - backgrounds[key][:, -1].float()
-            for step in self._crops.get(key, ()):
-                objects = step.evaluate(objects)
+            source, objects = th.where(is_clean, target, source), self._cropped(key, 1 - backgrounds[key][:, -1].float())
+            if front_end.alignment is not None:
+                with th.no_grad():
+                    pose = front_end.alignment(source)[-1]
+                planes, n = th.cat([source, target, objects, th.ones_like(objects)], dim=1), front_end.n_colors
+                source, target, objects, seen = front_end.alignment.undo(planes, pose).split([n, n, 1, 1], dim=1)
+                # It learns to paint in the scenery that the moved camera does not see.
+                target = target + (1 - seen) * front_end.newest(self._as_extracted(raw)[key])
+            repaired = self._in_fast_dtype(front_end.repair, source)
             weights = 1 + objects / objects.mean().clamp(min=0.05)
             loss = loss + (weights * F.smooth_l1_loss(repaired, target, reduction="none", beta=0.2)).mean()
         loss.backward()
@@ -83,6 +106,11 @@ class Updates:
     def share_front_end(self) -> None:
         for extractor in self._extractors[1:]:
             extractor.front_ends.load_state_dict(self._extractors[0].front_ends.state_dict())
+
+    def _cropped(self, key: str, planes: th.Tensor) -> th.Tensor:
+        for step in self._crops.get(key, ()):
+            planes = step.evaluate(planes)
+        return planes
 
     def _as_extracted(self, raw: Any) -> dict[str, th.Tensor]:
         """What the extractor gets when the policy acts."""

@@ -10,7 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations import Camera
+from sb3_visgen.augmentations.spec import AugmentationSpec, parts_of
 from sb3_visgen.common.images import image_shapes
 from sb3_visgen.common.observations import (
     ONLY_KEY,
@@ -76,6 +77,11 @@ class Views:
         self.augmenter = ObservationAugmenter(self.space, spec, np.random.default_rng(seed), **options).to(self.device)
         self.augmenter.prepare()
         self.labels = ImageLabels(self.augmenter)
+
+    @property
+    def can_align(self) -> bool:
+        """Whether the camera moves, in a way that can be undone. Each pixel's own statistics would not move with it."""
+        return not self.statistics and any(isinstance(part, Camera) for part in parts_of(self.augmenter.augmentations))
 
     def front_end_layout(self) -> dict[str, Any]:
         """The description for a network that gets the images as the policy does, which may be normalised."""

@@ -9,14 +9,16 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
 
+from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.common.images import ImageShape, image_shapes, layout_options
 from sb3_visgen.common.observations import from_entries, to_entries
+from sb3_visgen.extractors.alignment import FrameAlignment
 
 
 class FrameRepair(nn.Module):
     """For each pixel of a frame, keeps its colour or paints the one that the training env would have shown."""
 
-    def __init__(self, shape: ImageShape, scaled: bool) -> None:
+    def __init__(self, shape: ImageShape, scaled: bool, align: bool = False) -> None:
         super().__init__()
         self.shape, self.frame_channels = shape, shape.frame_channels()
         self._n_frames, self._size = shape.n_frames, (shape.height, shape.width)
@@ -29,11 +31,14 @@ class FrameRepair(nn.Module):
         self.summary = nn.Conv2d(32, 32, 1)
         self.up = nn.ConvTranspose2d(32, 16, 2, 2)
         self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
+        self.alignment = FrameAlignment(n, *self._size) if align else None
 
     def reset_parameters(self) -> None:
         for module in self.modules():
             if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                 module.reset_parameters()
+        if self.alignment is not None:
+            self.alignment.reset_parameters()
 
     def newest(self, images: th.Tensor) -> th.Tensor:
         """The colours of each observation's last frame, as :meth:`repair` takes them."""
@@ -56,10 +61,16 @@ class FrameRepair(nn.Module):
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         frames, n = self._frames(images), self.n_colors
-        colors = self.repair(self._to_unit(frames[:, :, :n]).flatten(0, 1)).clamp(0, 1)
+        colors, others = self._to_unit(frames[:, :, :n]), frames[:, :, n:]
+        if self.alignment is not None:  # One pose for the whole stack, as an error that varied would look like motion.
+            pose = self.alignment(colors[:, -1])[-1]
+            colors = self.alignment.undo(colors.flatten(1, 2), pose)
+            if self.frame_channels > n:
+                others = as_frames(self.alignment.undo(others.flatten(1, 2), pose, "nearest"), self.frame_channels - n)
+        colors = self.repair(colors.reshape(-1, n, *self._size)).clamp(0, 1)
         colors = colors.reshape(-1, self._n_frames, n, *self._size)  # `unflatten` would fix the batch size in ONNX.
         colors = colors if (self.low, self.high) == (0, 1) else colors * (self.high - self.low) + self.low
-        frames = th.cat([colors, frames[:, :, n:]], dim=2) if self.frame_channels > n else colors
+        frames = th.cat([colors, others], dim=2) if self.frame_channels > n else colors
         return self.shape.from_planes(frames.flatten(1, 2))
 
     def _frames(self, images: th.Tensor) -> th.Tensor:
@@ -80,6 +91,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
     :param normalize_images: The policy's argument of that name
     :param observation_layout: The options that describe the observation (see ``docs/observations.md``). Only colour is
         repaired. Without this argument they are read from ``kwargs``, and no image is guessed to be other than colour.
+    :param align_frames: Also undo a turn, shift or zoom of the camera, before the repair
     :param kwargs: Arguments of ``extractor_class``
     """
 
@@ -90,6 +102,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         normalize_images: bool = True,
         *,
         observation_layout: Mapping[str, Any] | None = None,
+        align_frames: bool = False,
         **kwargs: Any,
     ) -> None:
         wrapped = extractor_class(observation_space, **kwargs)
@@ -98,7 +111,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
             observation_layout = {"depth_keys": (), "segmentation_keys": ()} | layout_options(kwargs)
         shapes = {key: shape for key, shape in image_shapes(observation_space, **observation_layout).items() if shape.n_colors}
         self.image_keys = list(shapes)
-        self.front_ends = nn.ModuleList(FrameRepair(shape, normalize_images) for shape in shapes.values())
+        self.front_ends = nn.ModuleList(FrameRepair(shape, normalize_images, align_frames) for shape in shapes.values())
         self.wrapped = wrapped
 
     def forward(self, observations: Any) -> th.Tensor:

@@ -41,7 +41,10 @@ def front_ends(model):
 @pytest.mark.slow
 def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name):
     model = MODELS[name]()
-    robust = robustify(model, NoiseEnv(model.observation_space, model.action_space), 2, learning_rate=0, **QUICK)
+    env, against = NoiseEnv(model.observation_space, model.action_space), ["color", "background"]
+    robust = robustify(
+        model, env, 2, against=against + ["camera"] * (name in ("dict", "trpo", "sac", "rad")), learning_rate=0, **QUICK
+    )
     weights = {
         key.replace(".wrapped.", "."): value for key, value in robust.policy.state_dict().items() if "front_ends" not in key
     }

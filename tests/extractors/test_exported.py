@@ -37,7 +37,10 @@ class Planes(BaseFeaturesExtractor):
 class Features(th.nn.Module):
     def __init__(self):
         super().__init__()
-        self.extractor = FrontEndExtractor(SPACE, Planes, observation_layout=LAYOUT)
+        self.extractor = FrontEndExtractor(SPACE, Planes, observation_layout=LAYOUT, align_frames=True)
+        for front_end in self.extractor.front_ends:
+            for look in front_end.alignment.looks:
+                th.nn.init.normal_(look[-1].weight, std=0.05)  # Untrained, it would move nothing.
 
     def forward(self, first, second, third, fourth):
         return self.extractor(dict(zip(SPACE, (first, second, third, fourth), strict=True)))
