@@ -24,7 +24,8 @@ TASKS = {
     "collect": "Collect",
     "coinrun": "CoinRun-Small",
 }
-COPIES = {"stock": "Default copy", "front_end": "With a front end", "camera": "Copy"}
+COPIES = {"stock": "Default copy", "front_end": "With a front end", "camera": "Default copy"}
+COPIES["camera_front_end"] = COPIES["front_end"]
 SIDE_BY_SIDE = ["stock", "front_end"]
 SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
 HEADLINES = {
@@ -74,7 +75,7 @@ def robust_copies(*methods: str) -> Rows:
     for task, title in TASKS.items():
         teacher = where(data, task=task, method="teacher")
         seen = where(teacher, split="train")["score"].mean()
-        for split in where(data, task=task, method=methods[0])["split"].unique():
+        for split in where(data[data["method"].isin(methods)], task=task)["split"].unique():
             rows.append([title * (split == "train"), f"`{split}`", score(where(teacher, split=split))])
             for runs in (where(data, task=task, method=method, split=split) for method in methods):
                 rows[-1] += ["", ""] if runs.empty else [score(runs), f"{runs['score'].mean() / seen:.0%}"]

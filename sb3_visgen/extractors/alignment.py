@@ -34,9 +34,10 @@ def _chain(pose: th.Tensor, correction: th.Tensor) -> th.Tensor:
 
 
 def _estimator(n_colors: int) -> nn.Sequential:
-    layers = [nn.Conv2d(n_colors, 16, 4, 2, 1), nn.Conv2d(16, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, 2, 1)]
-    features = [part for layer in layers for part in (layer, nn.ReLU())]
-    return nn.Sequential(*features, nn.Flatten(), nn.Linear(32 * (_SIDE // 8) ** 2, 128), nn.ReLU(), nn.Linear(128, 4))
+    """With plain ReLUs and no normalisation, most units of the later looks die early in training."""
+    layers: list[nn.Module] = [nn.Conv2d(n_colors, 16, 4, 2, 1), nn.Conv2d(16, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, 2, 1)]
+    layers.append(nn.Sequential(nn.Flatten(), nn.Linear(32 * (_SIDE // 8) ** 2, 128), nn.LayerNorm(128)))
+    return nn.Sequential(*(part for layer in layers for part in (layer, nn.LeakyReLU(0.1))), nn.Linear(128, 4))
 
 
 class FrameAlignment(nn.Module):

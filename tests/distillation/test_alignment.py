@@ -5,9 +5,10 @@ import torch as th
 from gymnasium import spaces
 from scipy import ndimage
 from stable_baselines3 import PPO
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_visgen import evaluate_generalization, robustify
+from sb3_visgen import FrontEndExtractor, evaluate_generalization, robustify
 from sb3_visgen.distillation.labels import ImageLabels
 from sb3_visgen.extractors.alignment import FrameAlignment, _chain, apply_pose, pixel_places
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
@@ -37,6 +38,15 @@ def test_poses_undo_a_quarter_turn_and_a_shift_of_a_wide_frame():
 def test_a_correction_comes_before_the_pose():
     (pose, correction), places = th.randn(2, 3, 4), pixel_places(4, 6)
     th.testing.assert_close(apply_pose(_chain(pose, correction), places), apply_pose(pose, apply_pose(correction, places)))
+
+
+def test_every_frame_of_a_stack_and_its_depth_move_back_alike():
+    space = spaces.Box(0, 1, (2, 20, 20, 4))
+    (front_end,) = FrontEndExtractor(space, FlattenExtractor, align_frames=True).front_ends
+    front_end.repair = lambda colors: colors
+    front_end.alignment.looks[0][-1].bias.data = th.tensor([-1.0, 1.0, 0.0, 0.0])  # A quarter turn
+    stack = th.rand(3, *space.shape)
+    th.testing.assert_close(front_end(stack.rot90(-1, (2, 3))), stack, atol=1e-4, rtol=0)
 
 
 def test_the_labels_say_where_each_pixel_came_from():
@@ -95,7 +105,7 @@ def test_a_front_end_gains_an_alignment_when_asked_and_then_keeps_it():
     untrained = robustify(plain, NoiseEnv(), 2, against="camera", learning_rate=0, **QUICK)
     weights = untrained.policy.state_dict()
     assert all(th.equal(weights[key], value) for key, value in plain.policy.state_dict().items())
-    aligned = robustify(untrained, NoiseEnv(), 20, against="camera", **QUICK)
+    aligned = robustify(untrained, NoiseEnv(), 20, against="camera", bfloat16=True, **QUICK)
     assert alignment_of(aligned).looks[0][-1].weight.any()
     later = robustify(aligned, NoiseEnv(), 2, against="color", **QUICK)
     th.testing.assert_close(alignment_of(later).state_dict(), alignment_of(aligned).state_dict())
