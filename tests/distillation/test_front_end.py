@@ -37,14 +37,15 @@ def front_ends(model):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "against"),
+    [(name, None) for name in MODELS] + [(name, ["color", "background", "camera"]) for name in ("dict", "trpo", "sac", "rad")],
+)
 @pytest.mark.slow
-def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name):
+def test_its_agent_starts_from_the_teacher_saves_loads_and_trains_on(name, against):
     model = MODELS[name]()
-    env, against = NoiseEnv(model.observation_space, model.action_space), ["color", "background"]
-    robust = robustify(
-        model, env, 2, against=against + ["camera"] * (name in ("dict", "trpo", "sac", "rad")), learning_rate=0, **QUICK
-    )
+    env = NoiseEnv(model.observation_space, model.action_space)
+    robust = robustify(model, env, 2, against=against, learning_rate=0, **QUICK)
     weights = {
         key.replace(".wrapped.", "."): value for key, value in robust.policy.state_dict().items() if "front_ends" not in key
     }

@@ -35,10 +35,10 @@ class Planes(BaseFeaturesExtractor):
 
 
 class Features(th.nn.Module):
-    def __init__(self):
+    def __init__(self, align):
         super().__init__()
-        self.extractor = FrontEndExtractor(SPACE, Planes, observation_layout=LAYOUT, align_frames=True)
-        for front_end in self.extractor.front_ends:
+        self.extractor = FrontEndExtractor(SPACE, Planes, observation_layout=LAYOUT, align_frames=align)
+        for front_end in self.extractor.front_ends if align else ():
             for look in front_end.alignment.looks:
                 th.nn.init.normal_(look[-1].weight, std=0.05)  # Untrained, it would move nothing.
 
@@ -49,9 +49,11 @@ class Features(th.nn.Module):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("exporter", ["trace", "export", "onnx", "onnx_dynamo"])
-def test_the_front_end_the_augmenter_and_the_layout_export(exporter, require, tmp_path):
+# Resampling noise magnifies the rounding error of a pose. 1e-3 is a quarter of one grey level.
+@pytest.mark.parametrize(("align", "atol"), [(False, 1e-5), (True, 1e-3)])
+def test_the_front_end_the_augmenter_and_the_layout_export(align, atol, exporter, require, tmp_path):
     th.manual_seed(0)
-    module, inputs = Features().eval(), [th.rand(5, *entry.shape) for entry in SPACE.values()]
+    module, inputs = Features(align).eval(), [th.rand(5, *entry.shape) for entry in SPACE.values()]
     inputs[list(SPACE).index("depth")][:, 9] = th.inf
     examples, free = tuple(x[:2].clone() for x in inputs), [{0: th.export.Dim.DYNAMIC}] * len(inputs)
     if exporter == "trace":
@@ -67,5 +69,4 @@ def test_the_front_end_the_augmenter_and_the_layout_export(exporter, require, tm
         th.onnx.export(module, examples, tmp_path / "model.onnx", input_names=list(SPACE), **options)
         session = require("onnxruntime").InferenceSession(tmp_path / "model.onnx")
         output = session.run(None, {key: x.numpy() for key, x in zip(SPACE, inputs, strict=True)})[0]
-    # Resampling noise magnifies the rounding error of a pose. This is a quarter of one grey level.
-    th.testing.assert_close(th.as_tensor(output), module(*inputs), atol=1e-3, rtol=1e-3)
+    th.testing.assert_close(th.as_tensor(output), module(*inputs), atol=atol, rtol=1e-3)
