@@ -44,7 +44,7 @@ def add_front_end(model: Any, layout: dict[str, Any], align: bool) -> None:
     if policy.features_extractor_class is not FrontEndExtractor:
         options |= {"extractor_class": policy.features_extractor_class, "normalize_images": policy.normalize_images}
         options |= {"observation_layout": layout}
-    elif options.items() <= policy.features_extractor_kwargs.items():
+    elif not align or policy.features_extractor_kwargs.get("align_frames"):
         return
     model.policy_kwargs = model.policy_kwargs | {
         "features_extractor_class": FrontEndExtractor,

@@ -29,9 +29,7 @@ class ImageLabels:
         for key, image, own in self._augmenter.by_image(draws):
             if key not in self._moves:
                 continue
-            x, shape = image.to_unit(entries[key], segmentation), image.shape
-            for step, step_draws in zip(self._moves[key], own, strict=False):
-                x = step(x, step_draws)
+            x, shape = self._moved(key, image.to_unit(entries[key], segmentation), own), image.shape
             entries[key] = image.from_unit(x)
             finder = next((part for part in parts_of(image.steps) if isinstance(part, Background)), None)
             if finder is None:
@@ -49,9 +47,12 @@ class ImageLabels:
             if key in self._moves:
                 size = image.shape.height, image.shape.width
                 places = pixel_places(*size).to(device) * min(size) / 2
-                x = places.expand(len(own[0]), -1, -1, -1)
-                for step, step_draws in zip(self._moves[key], own, strict=True):
-                    x = step(x, step_draws)
+                x = self._moved(key, places.expand(len(own[0]), -1, -1, -1), own)
                 is_inside = (x.abs() < places[:, :, -1:, -1:] - 0.01).all(1, keepdim=True)  # The edge is repeated.
                 origins[key] = x.where(is_inside, th.nan)
         return origins
+
+    def _moved(self, key: str, x: th.Tensor, draws: Sequence[th.Tensor]) -> th.Tensor:
+        for step, step_draws in zip(self._moves[key], draws, strict=False):
+            x = step(x, step_draws)
+        return x

@@ -61,8 +61,7 @@ class Updates:
     def align(self, clean_share: float) -> th.Tensor:
         """Train each look of the first extractor's alignment to say where the pixels of the newest frames have gone."""
         policy, augmenter, extractor = self._policy, self._views.augmenter, self._extractors[0]
-        raw, masks, _ = self._dataset.sample(max(self._n_windows // 2, 1), policy.device)
-        draws = [step.sample(count_rows(raw)) for step in augmenter.augmentations]
+        raw, masks, draws = self._sample_for_front_end()
         changed, origins = self._as_extracted(augmenter(raw, draws, masks)), self._views.labels.origins(draws, policy.device)
         loss = th.zeros((), device=policy.device)
         for key, front_end in zip(extractor.image_keys, extractor.front_ends, strict=True):
@@ -78,11 +77,9 @@ class Updates:
     def repair(self, clean_share: float) -> th.Tensor:
         """Train the first extractor's front end, on the newest frames. Objects count as much as the background."""
         policy, augmenter, extractor = self._policy, self._views.augmenter, self._extractors[0]
-        raw, masks, _ = self._dataset.sample(max(self._n_windows // 2, 1), policy.device)
-        n = count_rows(raw)
-        draws = [step.sample(n) for step in augmenter.augmentations]
+        raw, masks, draws = self._sample_for_front_end()
         wanted, backgrounds = self._views.labels(raw, draws, masks)
-        is_clean = (th.rand(n, 1, 1, 1) < clean_share / 2).to(policy.device)
+        is_clean = (th.rand(count_rows(raw), 1, 1, 1) < clean_share / 2).to(policy.device)
         changed, wanted = self._as_extracted(augmenter(raw, draws, masks)), self._as_extracted(wanted)
         loss = th.zeros((), device=policy.device)
         for key, front_end in zip(extractor.image_keys, extractor.front_ends, strict=True):
@@ -106,6 +103,11 @@ class Updates:
     def share_front_end(self) -> None:
         for extractor in self._extractors[1:]:
             extractor.front_ends.load_state_dict(self._extractors[0].front_ends.state_dict())
+
+    def _sample_for_front_end(self) -> tuple[Any, Any, list[th.Tensor]]:
+        """Half a batch of observations, their masks, and each augmentation's draws for them."""
+        raw, masks, _ = self._dataset.sample(max(self._n_windows // 2, 1), self._policy.device)
+        return raw, masks, [step.sample(count_rows(raw)) for step in self._views.augmenter.augmentations]
 
     def _cropped(self, key: str, planes: th.Tensor) -> th.Tensor:
         for step in self._crops.get(key, ()):
