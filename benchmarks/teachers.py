@@ -23,7 +23,11 @@ from sb3_visgen.distillation.soap import Soap
 
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 
-SAC_STEPS = {"cartpole": 20_000, "cup": 25_000, "walker": 90_000}
+SAC_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
+    "cartpole": (20_000, dict(batch_size=128, n_steps=2)),
+    "cup": (25_000, dict(batch_size=128, n_steps=2)),
+    "walker": (100_000, dict(batch_size=256, tau=0.01, ent_coef="auto_0.1")),
+}
 # Steps, and the settings of zoo_configs/ppo_baseline.yml and reduced/ppo_baseline.yml
 PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
@@ -46,11 +50,10 @@ def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
 def state_expert(task: str, folder: Path, seed: int) -> Expert:
     path = folder / f"{task}_state.zip"
     if not path.is_file():
-        settings = dict(learning_rate=1e-3, gamma=0.98, batch_size=128, learning_starts=2000, n_steps=2, seed=seed)
-        model = SAC(
-            "MlpPolicy", TASKS[task](from_pixels=False), policy_kwargs={"optimizer_kwargs": {"fused": True}}, **settings
-        )
-        model.learn(SAC_STEPS[task]).save(path)
+        env, (steps, settings) = TASKS[task](from_pixels=False), SAC_RUNS[task]
+        fused = {"optimizer_kwargs": {"fused": True}}
+        model = SAC("MlpPolicy", env, 1e-3, gamma=0.98, learning_starts=2000, policy_kwargs=fused, seed=seed, **settings)
+        model.learn(steps).save(path)
     expert = SAC.load(path)
     return lambda env, info: expert.predict(info["state"], deterministic=True)[0]
 
