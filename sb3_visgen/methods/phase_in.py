@@ -13,6 +13,10 @@ Warmup = Sequence[float] | Literal["auto"] | None
 
 _MIN_EPISODES, _MAX_FIRST_EPISODES = 4, 200
 _STANDARD_ERRORS = 2.0
+# The phase is full once the last two fifths of the run show this share of the same gain, which leaves room for noise.
+_SETTLED = 0.93
+# A steady climb gives a share of 3/4, and so a phase of about 0.1. More than that holds the climb back.
+_STEEPNESS = 10
 # For an agent that has been trained before, whose return may have no more to rise
 _TRAINED_WARMUP = (0.0, 0.1)
 
@@ -69,7 +73,8 @@ class LearningCurve:
         if (sure_gain := gain - _STANDARD_ERRORS * error) <= 0:
             return 0.0
         deviation = np.sqrt((first.var() + lower.var()) / 2)
-        return float(sure_gain / max(sure_gain, deviation / 2) * gain / (higher.mean() - first.mean())) ** 3
+        share = sure_gain / max(sure_gain, deviation / 2) * gain / (higher.mean() - first.mean())
+        return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS
 
 
 class PhaseIn:

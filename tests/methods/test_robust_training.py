@@ -236,6 +236,7 @@ def test_the_phase_follows_the_shape_of_the_learning_curve_in_any_units(scale, o
 
     assert max(phase(0, 0, seed=seed) for seed in range(10)) < 0.02  # Nothing learned
     assert phase(0, 0, 0, 0, 0, 3) < 0.02  # Taking off
+    assert 0.02 < phase(0, 10) < 0.2  # Climbing steadily
     assert phase(0, 0, 3, 3, 3, 3) > 0.8  # Settled
     assert phase(0, 0, 3, 3, 3, -3) < 0.02  # Falling
     assert phase(0, -3) == 0
