@@ -29,7 +29,9 @@ class ImageLabels:
         for key, image, own in self._augmenter.by_image(draws):
             if key not in self._moves:
                 continue
-            x, shape = self._moved(key, image.to_unit(entries[key], segmentation), own), image.shape
+            x, shape = image.to_unit(entries[key], segmentation), image.shape
+            if own:
+                x = self._moved(key, x, own)
             entries[key] = image.from_unit(x)
             finder = next((part for part in parts_of(image.steps) if isinstance(part, Background)), None)
             if finder is None:
@@ -53,6 +55,6 @@ class ImageLabels:
         return origins
 
     def _moved(self, key: str, x: th.Tensor, draws: Sequence[th.Tensor]) -> th.Tensor:
-        for step, step_draws in zip(self._moves[key], draws, strict=False):
+        for step, step_draws in zip(self._moves[key], draws, strict=True):
             x = step(x, step_draws)
         return x
