@@ -15,7 +15,7 @@ _MIN_EPISODES, _MAX_FIRST_EPISODES = 4, 200
 _STANDARD_ERRORS = 2.0
 # The phase is full once the last two fifths of the run show this share of the same gain, which leaves room for noise.
 _SETTLED = 0.93
-# A steady climb gives a share of 3/4, and so a phase of about 0.1. More than that holds the climb back.
+# A steady climb gives a share of 3/4, and so a phase of about 0.1. On CoinRun, a higher phase slows the climb.
 _STEEPNESS = 10
 # For an agent that has been trained before, whose return may have no more to rise
 _TRAINED_WARMUP = (0.0, 0.1)
