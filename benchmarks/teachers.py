@@ -33,7 +33,9 @@ PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
     "coinrun": (240_000, dict(n_steps=32, batch_size=64, learning_rate=3e-4, gamma=0.97, ent_coef=0.02, vf_coef=0.1)),
 }
-N_ROUNDS, FRAMES_PER_ROUND, UPDATES_PER_ROUND = 8, 3000, 750
+# Rounds of DAgger, and updates in each
+CLONE_RUNS = {"cartpole": (8, 750), "cup": (8, 750), "walker": (32, 1000), "car": (8, 750)}
+FRAMES_PER_ROUND = 3000
 
 
 def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
@@ -60,14 +62,14 @@ def state_expert(task: str, folder: Path, seed: int) -> Expert:
 
 def clone(task: str, expert: Expert, seed: int) -> PPO:
     """DAgger: the expert acts in the first round and the clone in the others, with noise. The expert labels."""
-    env, rng = TASKS[task](), np.random.default_rng(seed)
+    env, rng, (n_rounds, n_updates) = TASKS[task](), np.random.default_rng(seed), CLONE_RUNS[task]
     model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed, device="cpu")
     frames = th.empty(
-        N_ROUNDS * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8, memory_format=th.channels_last
+        n_rounds * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8, memory_format=th.channels_last
     )
     labels = th.empty(len(frames), *env.action_space.shape)
     soap, optimizer = Soap(model.policy.parameters()), th.optim.Adam(model.policy.parameters(), fused=True)
-    schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=N_ROUNDS * UPDATES_PER_ROUND, pct_start=0.1)
+    schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=n_rounds * n_updates, pct_start=0.1)
     obs, info = env.reset(seed=seed)
     for start in range(0, len(frames), FRAMES_PER_ROUND):
         for row in range(start, end := start + FRAMES_PER_ROUND):
@@ -77,7 +79,7 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
             obs, _, terminated, truncated, info = env.step((action + rng.normal(0, noise, action.shape)).clip(-1, 1))
             if terminated or truncated or (task == "cup" and row % 50 == 49):  # Once the ball is in, nothing happens.
                 obs, info = env.reset()
-        for rows in th.randint(end, (UPDATES_PER_ROUND, 64)):
+        for rows in th.randint(end, (n_updates, 64)):
             with th.autocast("cpu", th.bfloat16, enabled=has_fast_bfloat16(model.device)):
                 features = model.policy.extract_features(frames[rows])
             loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
