@@ -27,6 +27,8 @@ from sb3_visgen.distillation.updates import Updates
 _TEACHER_SHARE = 0.3
 # Under a time budget, collecting takes at most this share of each stage's time.
 _COLLECTING_SHARE = 0.3
+# A check that takes more than this share of a time budget is slow: the room for a second one is better spent on updates.
+_SLOW_CHECK_SHARE = 0.07
 _LOG_INTERVAL, _SAVE_SECONDS = 100, 600
 
 
@@ -170,9 +172,13 @@ class Run:
         return True
 
     def _seconds_for(self, stage: _Stage) -> float:
-        """The stage's whole length under a time budget, which keeps room for a check, and for easing off once."""
-        later = self._stages[self._state["stage"] + 1 : self._n_main + 1]
-        checks = self._check.seconds * (1.2 + 2 * bool(later)) if self._check else 0.0
+        """The stage's whole length under a time budget, which keeps room for a check and, if that is fast, for easing off."""
+        check = self._check.seconds if self._check else 0.0
+        if check > _SLOW_CHECK_SHARE * (self._settings.time_budget or math.inf):
+            later, checks = self._stages[self._state["stage"] + 1 : self._n_main], 1.5 * check
+        else:
+            later = self._stages[self._state["stage"] + 1 : self._n_main + 1]
+            checks = check * (1.2 + 2 * bool(later))
         left = max(self._deadline - time.monotonic() - checks, 1e-3)
         return left * stage.length / ((1 - self._state["done"]) * stage.length + sum(other.length for other in later) + 1e-9)
 

@@ -16,7 +16,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
 
 from sb3_visgen import robustify
-from sb3_visgen.distillation import distill, run
+from sb3_visgen.distillation import distill, run, seen_check
 from sb3_visgen.distillation.seen_check import SeenCheck
 from sb3_visgen.evaluation import SplitResult
 from tests.support.models import Probe, SideEnv, same_weights
@@ -110,7 +110,7 @@ def test_a_callback_can_stop_it_and_the_logger_gets_the_loss(teacher, tmp_path):
 def now(monkeypatch):
     """A clock that moves only when the test moves it."""
     now = [0.0]
-    for module in (distill, run):
+    for module in (distill, run, seen_check):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
@@ -130,6 +130,24 @@ def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teac
     env, callback = TransformReward(SideEnv(), take_a_second), Probe(lambda _: ends.append(take_a_second(now[0] + 1)))
     robustify(teacher, env, time_budget=100, front_end=True, callback=callback, **QUICK | {"n_states": 30})
     assert 24 <= sum(end > 64 for end in ends) <= 27  # Of the 36 seconds of that stage, 21 would fill the dataset.
+
+
+@pytest.mark.parametrize(("check_seconds", "n_checks", "least_updates"), [(2, 2, 85), (20, 1, 50)])
+def test_a_budget_keeps_room_for_a_second_check_unless_checks_are_slow(
+    teacher, now, monkeypatch, check_seconds, n_checks, least_updates
+):
+    players = []
+
+    def play(model, venv, n_episodes, seed):
+        now[0] += check_seconds
+        players.append(model)
+        return SplitResult([100 if model is teacher else 50] * n_episodes, [1] * n_episodes)
+
+    monkeypatch.setattr(distill, "_play", play)
+    callback = Probe(lambda _: now.__setitem__(0, now[0] + 1))
+    with pytest.warns(UserWarning, match="fell from 100 to 50"):
+        robustify(teacher, SideEnv(), time_budget=100, callback=callback, **QUICK | {"n_eval_episodes": 10})
+    assert len(players) == 1 + n_checks and callback.n_calls >= least_updates and now[0] <= 101
 
 
 @pytest.mark.parametrize(
