@@ -17,6 +17,9 @@ _STANDARD_ERRORS = 2.0
 _SETTLED = 0.93
 # A steady climb gives a share of 3/4, and so a phase of about 0.1. On CoinRun, a higher phase slows the climb.
 _STEEPNESS = 10
+# A small gain that has settled early in a run is often a pause before the real climb, which a full phase would prevent.
+# So the phase stays that of a steady climb until the gain, in standard deviations, or the run's progress is through its range.
+_PAUSED_PHASE, _LARGE_GAIN, _LATE_PROGRESS = 0.1, (1.5, 2.0), (0.5, 0.8)
 # For an agent that has been trained before, whose return may have no more to rise
 _TRAINED_WARMUP = (0.0, 0.1)
 
@@ -37,7 +40,7 @@ class LearningCurve:
         self._returns: list[float] = []
         self._ends: list[int] = []
         self._running: np.ndarray | float = 0.0
-        self._steps, self._next_look, self._maturity = 0, 0.0, 0.0
+        self._steps, self._next_look, self._maturity, self._gain = 0, 0.0, 0.0, 0.0
 
     def restart_episodes(self) -> None:
         self._running = 0.0
@@ -50,31 +53,37 @@ class LearningCurve:
         self._ends += [self._steps] * int(dones.sum())
         self._running = np.where(dones, 0.0, totals)
 
-    def maturity(self) -> float:
+    def maturity(self, progress: float) -> float:
         """
         0 until the return is clearly above that of the first episodes, and near 1 once it has settled there.
 
         It stays low while the return climbs or falls fast, as the last two fifths of the run then differ.
+
+        :param progress: The share of the run that is done
         """
         if self._steps >= self._next_look:
-            self._next_look, self._maturity = 1.01 * self._steps, self._measure()
-        return self._maturity
+            self._next_look, (self._maturity, self._gain) = 1.01 * self._steps, self._measure()
+        limits = (_PAUSED_PHASE, 1.0)
+        limit = max(np.interp(self._gain, _LARGE_GAIN, limits), np.interp(progress, _LATE_PROGRESS, limits))
+        return min(self._maturity, float(limit))
 
-    def _measure(self) -> float:
+    def _measure(self) -> tuple[float, float]:
+        """How far the return has settled, and its sure gain in standard deviations."""
         early, then, now = (bisect(self._ends, share * self._steps) for share in (0.2, 0.6, 0.8))
         early = min(max(early, _MIN_EPISODES), _MAX_FIRST_EPISODES)
         now = min(now, len(self._returns) - _MIN_EPISODES)
         if (then := min(then, now - _MIN_EPISODES)) < early:
-            return 0.0
+            return 0.0, 0.0
         first, *later = (np.array(self._returns[a:b]) for a, b in ((0, early), (then, now), (now, None)))
         lower, higher = sorted(later, key=np.mean)
         gain = lower.mean() - first.mean()
         error = np.sqrt(first.var(ddof=1) / len(first) + lower.var(ddof=1) / len(lower))
         if (sure_gain := gain - _STANDARD_ERRORS * error) <= 0:
-            return 0.0
+            return 0.0, 0.0
         deviation = np.sqrt((first.var() + lower.var()) / 2)
-        share = sure_gain / max(sure_gain, deviation / 2) * gain / (higher.mean() - first.mean())
-        return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS
+        deviations = float(sure_gain / deviation) if deviation else np.inf
+        share = min(2 * deviations, 1.0) * gain / (higher.mean() - first.mean())
+        return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS, deviations
 
 
 class PhaseIn:
@@ -100,7 +109,7 @@ class PhaseIn:
         """From 0 to 1, when the share ``progress`` of the run is done."""
         if not isinstance(warmup, str):
             return 1.0 if warmup is None else float(np.interp(progress, warmup, (0.0, 1.0)))
-        return self.phase(_TRAINED_WARMUP, progress) if self._curve is None else self._curve.maturity()
+        return self.phase(_TRAINED_WARMUP, progress) if self._curve is None else self._curve.maturity(progress)
 
     def state(self) -> dict[str, Any] | None:
         """What a checkpoint keeps."""

@@ -220,12 +220,12 @@ def test_only_the_changes_that_were_asked_for_are_made(against, expected):
     assert {type(part).__name__ for part in parts_of(steps)} - {"OneOf", "Compose"} == expected
 
 
-def maturity_after(means, noise=1.0, seed=0):
+def maturity_after(means, noise=1.0, seed=0, progress=1.0):
     """One episode ends at each step."""
     curve = LearningCurve()
     for reward in np.random.default_rng(seed).normal(means, noise):
         curve.add(np.array([reward]), np.array([True]))
-    return curve.maturity()
+    return curve.maturity(progress)
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-3, 0), (100, -5000)])
@@ -240,6 +240,16 @@ def test_the_phase_follows_the_shape_of_the_learning_curve_in_any_units(scale, o
     assert phase(0, 0, 3, 3, 3, 3) > 0.8  # Settled
     assert phase(0, 0, 3, 3, 3, -3) < 0.02  # Falling
     assert phase(0, -3) == 0
+
+
+@pytest.mark.parametrize(("gain", "progress", "expected"), [(1.2, 0.3, 0.1), (1.2, 0.65, 0.55), (1.2, 0.9, 1), (4, 0.3, 1)])
+def test_a_small_gain_counts_as_a_pause_until_late_in_the_run(gain, progress, expected):
+    means = np.repeat([0, gain], [1000, 4000])
+    assert maturity_after(means, progress=progress) == pytest.approx(expected, abs=0.01)
+
+
+def test_returns_without_noise_reach_the_full_phase():
+    assert maturity_after([0] * 5 + [1] * 15, noise=0, progress=0.1) == 1
 
 
 def test_a_few_long_episodes_are_enough_to_tell():
