@@ -42,7 +42,8 @@ def rows_of(env: str, methods: dict[str, list[Run]]) -> list[dict[str, Any]]:
         target = 0.9 * np.mean([learning_curve(run).iloc[-1] for run in plain] or np.nan)
         for run in runs:
             start = {"env": env, "method": method, "seed": run.seed, "steps": run.result.settings["timesteps"]}
-            start |= {"cpu_seconds": cpu_seconds(run), "steps_to_90": steps_to_reach(run, target)}
+            # Costs are relative to the plain algorithm of the same sweep, so without it there are none to record.
+            start |= {"cpu_seconds": cpu_seconds(run) if plain else None, "steps_to_90": steps_to_reach(run, target)}
             for name, split in run.result.items():
                 scores = {"episodes": len(split.returns), "return": round(split.mean, 4), "success_rate": split.success_rate}
                 rows.append(start | {"split": name, **scores, "data": split.data_source})
