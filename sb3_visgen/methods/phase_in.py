@@ -20,6 +20,8 @@ _STEEPNESS = 10
 # A small gain that has settled early in a run is often a pause before the real climb, which a full phase would prevent.
 # So the phase stays that of a steady climb until the gain, in standard deviations, or the run's progress is through its range.
 _PAUSED_PHASE, _LARGE_GAIN, _LATE_PROGRESS = 0.1, (1.5, 2.0), (0.5, 0.8)
+# Random play can be so erratic that even mastery gains few deviations. So at most this multiple of the latest spread counts.
+_LATEST_SPREAD = 1.7
 # For an agent that has been trained before, whose return may have no more to rise
 _TRAINED_WARMUP = (0.0, 0.1)
 
@@ -31,6 +33,10 @@ def as_warmup(warmup: Warmup) -> Warmup:
         raise ValueError(f'`warmup` must be "auto", (start, end) as fractions of the run, or None, got {warmup!r}.')
     start = as_number("warmup start", warmup[0], high=1.0)
     return start, as_number("warmup end", warmup[1], low=start, high=1.0)
+
+
+def _ratio(gain: float, spread: float) -> float:
+    return float(gain / spread) if spread else np.inf
 
 
 class LearningCurve:
@@ -80,10 +86,10 @@ class LearningCurve:
         error = np.sqrt(first.var(ddof=1) / len(first) + lower.var(ddof=1) / len(lower))
         if (sure_gain := gain - _STANDARD_ERRORS * error) <= 0:
             return 0.0, 0.0
-        deviation = np.sqrt((first.var() + lower.var()) / 2)
-        deviations = float(sure_gain / deviation) if deviation else np.inf
-        share = min(2 * deviations, 1.0) * gain / (higher.mean() - first.mean())
-        return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS, deviations
+        spread = np.sqrt((first.var() + lower.var()) / 2)
+        share = min(2 * _ratio(sure_gain, spread), 1.0) * gain / (higher.mean() - first.mean())
+        spread = min(spread, _LATEST_SPREAD * later[-1].std())
+        return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS, _ratio(sure_gain, spread)
 
 
 class PhaseIn:

@@ -248,6 +248,12 @@ def test_a_small_gain_counts_as_a_pause_until_late_in_the_run(gain, progress, ex
     assert maturity_after(means, progress=progress) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize(("latest_noise", "expected"), [(0.2, 1), (0.6, 0.1)])
+def test_a_return_that_has_become_reliable_is_no_pause_however_erratic_its_start(latest_noise, expected):
+    means, noise = np.repeat([[0, 1], [1, latest_noise]], [1000, 4000], axis=0).T
+    assert maturity_after(means, noise, progress=0.3) == pytest.approx(expected, abs=0.01)
+
+
 def test_returns_without_noise_reach_the_full_phase():
     assert maturity_after([0] * 5 + [1] * 15, noise=0, progress=0.1) == 1
 
