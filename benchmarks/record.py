@@ -58,6 +58,8 @@ def main() -> None:
     runs, problems = find_runs(args.folder, evaluate=False)
     for name, state in problems:
         print(f"Left out {name}: {state}")
+    if not runs:
+        parser.error(f"{args.folder} has no run that has been evaluated.")
     table = pd.DataFrame([row for env, methods in group_runs(runs).items() for row in rows_of(env, methods)])
     file, keys = args.output / f"{args.folder.resolve().name}.csv", ["env", "method", "seed"]
     if file.is_file():
