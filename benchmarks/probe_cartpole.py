@@ -15,6 +15,7 @@ import torch as th
 import torch.nn.functional as F
 from gymnasium import spaces
 from sklearn.metrics import r2_score
+from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_visgen import VisGenExtractor
@@ -43,6 +44,8 @@ def train(method: str, frames: th.Tensor, poses: th.Tensor, stops: list[int], se
     th.manual_seed(seed)
     encoder = VisGenExtractor(spaces.Box(0, 255, (3, SIZE, SIZE), np.uint8), "drqv2", cnsn=METHODS[method])
     network = nn.Sequential(encoder, nn.Linear(encoder.features_dim, 3))
+    for module in network.modules():  # Orthogonal, as in DrQ-v2
+        BasePolicy.init_weights(module, nn.init.calculate_gain("relu") if isinstance(module, nn.Conv2d) else 1.0)
     optimizer = th.optim.Adam(network.parameters(), 3e-4, fused=True)
     for step, rows in enumerate(th.randint(len(frames), (max(stops), BATCH_SIZE)), start=1):
         optimizer.zero_grad()
@@ -55,9 +58,7 @@ def train(method: str, frames: th.Tensor, poses: th.Tensor, stops: list[int], se
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--steps", nargs="+", type=int, default=[300, 1500], help=f"when to score; of {BATCH_SIZE} frames each"
-    )
+    parser.add_argument("--steps", nargs="+", type=int, default=[1500], help=f"when to score; of {BATCH_SIZE} frames each")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--output", type=Path, default=Path("probe_cartpole.csv"))
     args = parser.parse_args()

@@ -34,7 +34,7 @@ HEADLINES = {
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC"}
 METHODS = {
     "baseline": "",
     "robust": " with robust training",
@@ -47,6 +47,7 @@ METHODS = {
     "rad": " with RAD",
     "soda": " with SODA",
 }
+ENCODERS = {"plain": "Plain", "cnsn": "With CNSN as published", "cnsn_reduced": "With CNSN, `p=0.25` and `batch_norm=False`"}
 
 
 def read(name: str) -> pd.DataFrame:
@@ -143,6 +144,16 @@ def probe_coinrun() -> Rows:
     return [header, *([str(seed), *(f"{rate:.0%}" for rate in row)] for seed, row in rates.items())]
 
 
+def probe_cartpole() -> Rows:
+    data = pd.read_csv(DATA / "probe_cartpole.csv").assign(percent=False)
+    splits = data.columns[3:-1]
+    rows = [["Encoder", *(f"`{split}`" for split in splits)]]
+    for method, title in ENCODERS.items():
+        runs = where(data, method=method)
+        rows.append([title, *(score(runs.assign(score=runs[split])) for split in splits)])
+    return rows
+
+
 def solvable() -> Rows:
     rows = [["Task", "Scripted policy", "Random actions"]]
     for task in ("maze", "lift"):
@@ -159,7 +170,8 @@ def speed(section: str) -> Rows:
 
 
 TABLES: dict[str, Callable[..., Rows]] = {
-    table.__name__: table for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, solvable, speed)
+    table.__name__: table
+    for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, probe_cartpole, solvable, speed)
 }
 
 
