@@ -145,12 +145,12 @@ def probe_coinrun() -> Rows:
 
 
 def probe_cartpole() -> Rows:
-    data = pd.read_csv(DATA / "probe_cartpole.csv").assign(percent=False)
-    splits = data.columns[3:-1]
+    data = pd.read_csv(DATA / "probe_cartpole.csv")
+    splits = data.columns.drop(["method", "seed", "steps"])
     rows = [["Encoder", *(f"`{split}`" for split in splits)]]
     for method, title in ENCODERS.items():
         runs = where(data, method=method)
-        rows.append([title, *(score(runs.assign(score=runs[split])) for split in splits)])
+        rows.append([title, *(score(runs.assign(score=runs[split], percent=False)) for split in splits)])
     return rows
 
 
