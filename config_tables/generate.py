@@ -77,7 +77,8 @@ def config(algorithm: str, method: str) -> str:
         first, *others = (env for pattern in protocol["envs"] for env in fnmatch.filter(["default", *BENCHMARKS], pattern))
         lines += ["", *([f"# {protocol['note']}"] if "note" in protocol else []), f"{first}: &{name}"]
         inherited = entries.get(protocol.get("extends"), {})
-        assert inherited.keys() <= entries[name].keys(), f"{algorithm}_{method} cannot take a setting away from {name}."
+        if inherited.keys() - entries[name].keys():  # YAML cannot take an inherited setting away.
+            inherited = {}
         lines += [f"  <<: *{protocol['extends']}"] if inherited else []
         lines += [setting_line(*item) for item in entries[name].items() if item not in inherited.items()]
         lines += [f"{env}: *{name}" for env in others]

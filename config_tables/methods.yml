@@ -25,7 +25,9 @@ cnsn:
   extractor: {cnsn: true}
   where:
     small_dmc: {extractor: {cnsn: {p: 0.25, batch_norm: false}}}  # The published settings do not learn in so few steps.
-    default: &gentle_cnsn {extractor: {cnsn: {p: 0.1, batch_norm: false}}}  # Nor may they on a task with a sparse reward.
+    default: &gentle_cnsn  # Nor may they on a task with a sparse reward.
+      extractor: {cnsn: {p: 0.1, batch_norm: false}}
+      callbacks: {CrossNormWarmupCallback: {}}
     catch: *gentle_cnsn
 cnsn_before:
   title: CNSN before each convolution

@@ -30,6 +30,7 @@ __all__ = [
     "AccelerationCallback",
     "CNSNExtractor",
     "ConsistencyCallback",
+    "CrossNormWarmupCallback",
     "DrQ",
     "DrQv2",
     "EpisodeAugmentationCallback",

@@ -29,6 +29,7 @@ from .extractors import RandomNetworkExtractor as RandomNetworkExtractor
 from .extractors import VisGenExtractor as VisGenExtractor
 from .methods import AccelerationCallback as AccelerationCallback
 from .methods import ConsistencyCallback as ConsistencyCallback
+from .methods import CrossNormWarmupCallback as CrossNormWarmupCallback
 from .methods import EpisodeAugmentationCallback as EpisodeAugmentationCallback
 from .methods import ForwardPass as ForwardPass
 from .methods import MonteCarloPredictor as MonteCarloPredictor

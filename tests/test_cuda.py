@@ -137,6 +137,12 @@ def test_the_other_callbacks(callback):
     assert_trains(make(PPO, extractor={"backbone": "impala", "randomization": randomization, "dropout": 0.1}), callback())
 
 
+@pytest.mark.parametrize(("algo", "options"), [(PPO, {}), (DrQv2, {"cuda_graph": True})])
+def test_cross_norm_s_warmup(algo, options):
+    model = make(algo, extractor={"backbone": "drqv2", "cnsn": True}, **options)
+    assert_trains(model, visgen.CrossNormWarmupCallback((0.0, 1.0)))
+
+
 def test_analyses_and_previews(exact_convolutions, tmp_path):
     model = make(NetRandPPO, extractor={"backbone": "impala", "randomization": True})
     model.save(tmp_path / "agent")

@@ -11,14 +11,15 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
+  callback: [sb3_visgen.CrossNormWarmupCallback]
 
 VisGen/Collect-v0: &collect
-  <<: *default
   policy: sb3_visgen.policies.VisGenPolicy(cnsn=True)
   n_timesteps: 120_000
   n_envs: 32
   n_steps: 16
   batch_size: 128
+  n_epochs: 3
   learning_rate: 0.0005
   ent_coef: 0.04
   gamma: 0.8
@@ -30,6 +31,7 @@ VisGen/Catch-v0: &catch
   n_timesteps: 200_000
   ent_coef: 0.01
   gamma: 0.95
+  callback: [sb3_visgen.CrossNormWarmupCallback]
 
 # Appendix C of the Network Randomization paper. The budget is ours.
 VisGen/Maze-v0: &maze

@@ -11,7 +11,7 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
+  callback: [sb3_visgen.CrossNormWarmupCallback, {sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
 
 VisGen/Collect-v0: &collect
   <<: *default
@@ -32,7 +32,7 @@ VisGen/Catch-v0: &catch
   n_timesteps: 200_000
   ent_coef: 0.01
   gamma: 0.95
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
+  callback: [sb3_visgen.CrossNormWarmupCallback, {sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
 
 # Appendix C of the Network Randomization paper. The budget is ours.
 VisGen/Maze-v0: &maze

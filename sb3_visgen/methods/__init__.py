@@ -2,6 +2,7 @@
 
 from sb3_visgen.methods.acceleration import AccelerationCallback
 from sb3_visgen.methods.consistency import ConsistencyCallback
+from sb3_visgen.methods.cross_norm_warmup import CrossNormWarmupCallback
 from sb3_visgen.methods.episode_augmentation import EpisodeAugmentationCallback
 from sb3_visgen.methods.monte_carlo import MonteCarloPredictor
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
@@ -12,6 +13,7 @@ from sb3_visgen.methods.robust_training import RobustTrainingCallback
 __all__ = [
     "AccelerationCallback",
     "ConsistencyCallback",
+    "CrossNormWarmupCallback",
     "EpisodeAugmentationCallback",
     "ForwardPass",
     "MonteCarloPredictor",

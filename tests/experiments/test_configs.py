@@ -14,7 +14,8 @@ from tests.support.commands import CONFIGS
 
 ROOT = Path(__file__).parents[2]
 NETRAND, EPISODES = "NetworkRandomizationCallback", "EpisodeAugmentationCallback"
-IN_ROLLOUTS = "RolloutRegularizationCallback"
+IN_ROLLOUTS, WARMUP = "RolloutRegularizationCallback", "CrossNormWarmupCallback"
+GENTLE_CNSN = {"p": 0.1, "batch_norm": False}
 ANY = object()
 # Each method's parent, and all that it may change in it. ANY depends on the benchmark, and may also be unchanged.
 METHODS = {
@@ -77,6 +78,9 @@ def check_against_parent(configs, name):
         free = [key for key, value in changes.items() if value is ANY]
         for key in free + [f"{NETRAND} fm_coef"] * (NETRAND in free):
             actual.pop(key, None), expected.pop(key, None)
+        if "cnsn" in changes:  # The gentle settings come with the warm-up, and no others do.
+            expected.pop(WARMUP, None)
+            expected |= {WARMUP: {}} if flatten(entry)["cnsn"] == GENTLE_CNSN else {}
         assert actual == expected, env_id
         assert entry != configs[f"{algo}_baseline"][env_id]
 
@@ -92,8 +96,8 @@ def test_a_method_covers_its_parent_s_benchmarks_and_changes_its_own_settings_on
         ("ppo_dropout", "CoinRun-Small", IN_ROLLOUTS, {}, None),
         ("ppo_batchnorm", "CoinRun-Large", IN_ROLLOUTS, {}, None),
         ("drq_svea_cnsn", "DMC-walker-run", "augment_next", False, None),
-        ("drq_svea_cnsn", "DMC-walker-run", "cnsn", True, {"p": 0.1, "batch_norm": False}),
-        ("ppo_cnsn", "Procgen-jumper", "cnsn", True, {"p": 0.1, "batch_norm": False}),
+        ("drq_svea_cnsn", "DMC-walker-run", "cnsn", True, GENTLE_CNSN),
+        ("ppo_cnsn", "Procgen-jumper", "cnsn", True, GENTLE_CNSN),
         ("drq_soda", "DMC-walker-walk", "soda", {"own_projection": True}, True),
     ],
 )

@@ -1,0 +1,63 @@
+"""Holding CrossNorm back until an agent has started to learn."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch as th
+
+from sb3_visgen.common.temporary import patch
+from sb3_visgen.layers import CrossNorm
+from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+
+
+class CrossNormWarmupCallback(AttachedCallback):
+    """
+    Phase in a policy's CrossNorm layers, whose noise can keep an agent from finding a sparse reward.
+
+    It multiplies each layer's probability of being active by a phase from 0 to 1, which it logs as
+    ``train/cross_norm_phase``. SelfNorm acts from the start, and the saved model is the same as without the callback.
+
+    :param warmup: With ``"auto"``, the phase rises as the return rises and settles, and falls again if the return suffers.
+        With ``(start, end)``, it rises linearly between those fractions of the run.
+    :param verbose: Verbosity level
+    """
+
+    def __init__(self, warmup: Warmup = "auto", verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.warmup = as_warmup(warmup)
+        self._phase_in, self._highest_phase = PhaseIn(), 0.0
+
+    def setup(self) -> None:
+        layers = [module for module in self.model.policy.modules() if isinstance(module, CrossNorm)]
+        if not layers:
+            raise ValueError(f"{type(self).__name__} needs a policy with CrossNorm layers, such as those of CNSNExtractor.")
+        # A new float would make a compiled policy compile again, and a CUDA graph would never see it.
+        device = self.model.device if getattr(self.model, "cuda_graph", False) else "cpu"
+        self._probabilities = {layer: th.zeros((), device=device) for layer in layers}
+        self._phase_in.start(self.model)
+
+    def _on_step(self) -> bool:
+        super()._on_step()
+        self._phase_in.record(self.locals)
+        return True
+
+    def _on_training_end(self) -> None:
+        super()._on_training_end()
+        if self._highest_phase < 0.1:
+            warnings.warn(
+                "CrossNorm has had little or no effect, as CrossNormWarmupCallback waits for the return to rise and settle. "
+                "Train for longer, or set `warmup`.",
+                stacklevel=1,
+            )
+
+    @contextmanager
+    def while_updating(self) -> Iterator[None]:
+        phase = self._phase_in.phase(self.warmup, self.model.num_timesteps / max(self.model._total_timesteps, 1))
+        self._highest_phase = max(self._highest_phase, phase)
+        self.logger.record("train/cross_norm_phase", phase)
+        with ExitStack() as stack:
+            for layer, probability in self._probabilities.items():
+                stack.enter_context(patch(layer, "p", probability.fill_(phase * layer.p)))
+            yield
