@@ -40,10 +40,12 @@ METHODS = {
     "robust": " with robust training",
     "cnsn": " with CNSN",
     "netrand": " with Network Randomization",
+    "netrand + MC(10)": " with Network Randomization and Monte Carlo inference",
     "jitter": " with colour jitter",
     "drac": " with DrAC",
     "svea": " with SVEA",
     "sada": " with SADA",
+    "pieg": " with PIE-G",
     "rad": " with RAD",
     "soda": " with SODA",
 }
