@@ -1,6 +1,5 @@
 """Holding CrossNorm back until an agent has started to learn."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -27,7 +26,7 @@ class CrossNormWarmupCallback(AttachedCallback):
     def __init__(self, warmup: Warmup = "auto", verbose: int = 0) -> None:
         super().__init__(verbose)
         self.warmup = as_warmup(warmup)
-        self._phase_in, self._highest_phase = PhaseIn(), 0.0
+        self._phase_in = PhaseIn()
 
     def setup(self) -> None:
         layers = [module for module in self.model.policy.modules() if isinstance(module, CrossNorm)]
@@ -45,17 +44,11 @@ class CrossNormWarmupCallback(AttachedCallback):
 
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        if self._highest_phase < 0.1:
-            warnings.warn(
-                "CrossNorm has had little or no effect, as CrossNormWarmupCallback waits for the return to rise and settle. "
-                "Train for longer, or set `warmup`.",
-                stacklevel=1,
-            )
+        self._phase_in.warn_if_idle("CrossNorm", "CrossNormWarmupCallback")
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:
-        phase = self._phase_in.phase(self.warmup, self.model.num_timesteps / max(self.model._total_timesteps, 1))
-        self._highest_phase = max(self._highest_phase, phase)
+        phase = self._phase_in.advance(self.warmup)
         self.logger.record("train/cross_norm_phase", phase)
         with ExitStack() as stack:
             for layer, probability in self._probabilities.items():

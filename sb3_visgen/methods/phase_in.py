@@ -1,5 +1,6 @@
 """When to phase a method in: at set fractions of a run, or as the agent's return rises."""
 
+import warnings
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -98,6 +99,7 @@ class PhaseIn:
     def __init__(self) -> None:
         self._model: Any = None
         self._curve: LearningCurve | None = None
+        self._highest = 0.0
 
     def start(self, model: BaseAlgorithm) -> None:
         if self._model is not model:
@@ -116,6 +118,21 @@ class PhaseIn:
         if not isinstance(warmup, str):
             return 1.0 if warmup is None else float(np.interp(progress, warmup, (0.0, 1.0)))
         return self.phase(_TRAINED_WARMUP, progress) if self._curve is None else self._curve.maturity(progress)
+
+    def advance(self, warmup: Warmup) -> float:
+        """The phase for the model's next update."""
+        phase = self.phase(warmup, self._model.num_timesteps / max(self._model._total_timesteps, 1))
+        self._highest = max(self._highest, phase)
+        return phase
+
+    def warn_if_idle(self, method: str, waiter: str = "it") -> None:
+        """Warn if no update has had more than a slight phase."""
+        if self._highest < 0.1:
+            warnings.warn(
+                f"{method} has had little or no effect, as {waiter} waits for the return to rise and settle. "
+                "Train for longer, or set `warmup`.",
+                stacklevel=2,
+            )
 
     def state(self) -> dict[str, Any] | None:
         """What a checkpoint keeps."""

@@ -1,6 +1,5 @@
 """Learn from reward on clean observations, and learn to act alike on changed ones."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -90,7 +89,7 @@ class RobustTrainingCallback(PairedLossCallback):
         self.batch_share = as_number("batch_share", batch_share, high=1.0)
         self.warmup = as_warmup(warmup)
         self.cross_norm = cross_norm
-        self._phase_in, self._highest_phase = PhaseIn(), 0.0
+        self._phase_in = PhaseIn()
 
     def distance(self, clean: ForwardPass, changed: ForwardPass) -> th.Tensor:
         """The squared distance of the actions, or the KL divergence of the policies. Action values count as sharp logits."""
@@ -134,18 +133,12 @@ class RobustTrainingCallback(PairedLossCallback):
 
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        if self.coef and self._highest_phase < 0.1:
-            warnings.warn(
-                "RobustTrainingCallback has had little or no effect, as it waits for the return to rise and settle. "
-                "Train for longer, or set `warmup`.",
-                stacklevel=1,
-            )
+        if self.coef:
+            self._phase_in.warn_if_idle("RobustTrainingCallback")
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:
-        progress = self.model.num_timesteps / max(self.model._total_timesteps, 1)
-        self._phase, self._weight = self._phase_in.phase(self.warmup, progress), th.zeros(())
-        self._highest_phase = max(self._highest_phase, self._phase)
+        self._phase, self._weight = self._phase_in.advance(self.warmup), th.zeros(())
         with super().while_updating(), ExitStack() as stack:
             if isinstance(self.model, OnPolicyAlgorithm):
                 buffer = self.model.rollout_buffer
