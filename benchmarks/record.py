@@ -5,6 +5,7 @@ Runs that the file holds and the sweep does not are kept, so a table can be fill
 """
 
 import argparse
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,14 @@ def steps_to_reach(run: Run, target: float) -> int | None:
 
 
 def cpu_seconds(run: Run) -> int | None:
-    """Of training. Each part of a resumed run counts from 0."""
+    """Of training, where each part of a resumed run counts from 0. A robust copy adds its time budget."""
     log = (run.folder.parents[1] / LOG_FILE).read_text()
     parts = [re.findall(r"cpu_seconds *\| *(\d+)", part) for part in log.split("\nResuming ")]
-    return sum(int(part[-1]) for part in parts if part) or None
+    seconds = sum(int(part[-1]) for part in parts if part)
+    if (copy := run.folder / "robustify.json").is_file():
+        budget = json.loads(copy.read_bytes())["time_budget"]
+        return None if budget is None else seconds + round(budget)
+    return seconds or None
 
 
 def rows_of(env: str, methods: dict[str, list[Run]]) -> list[dict[str, Any]]:

@@ -37,6 +37,7 @@ HEADLINES = {
 ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC"}
 METHODS = {
     "baseline": "",
+    "baseline+robustify": ", and then `robustify`",
     "robust": " with robust training",
     "cnsn": " with CNSN",
     "netrand": " with Network Randomization",
@@ -44,6 +45,7 @@ METHODS = {
     "jitter": " with colour jitter",
     "drac": " with DrAC",
     "svea": " with SVEA",
+    "shifted_overlay": " with the shifted overlay",
     "sada": " with SADA",
     "pieg": " with PIE-G",
     "rad": " with RAD",
@@ -123,6 +125,15 @@ def sweep(name: str) -> Rows:
     return rows
 
 
+def ranking(name: str) -> Rows:
+    """A sweep's table with the time of each method, and the one with the best mean on the unseen splits first."""
+    (header, *rows), methods = sweep(name), [runs for _, runs, _ in by_method(read(name))]
+    unseen = [runs[runs["split"] != "train"]["score"].mean() for runs in methods]
+    for row, runs in zip(rows, methods, strict=True):
+        row.append(f"{runs['cpu_seconds'].mean() / 60:.0f}")
+    return [[*header, "CPU minutes"], *(row for _, row in sorted(zip(unseen, rows, strict=True), reverse=True))]
+
+
 def costs(*names: str) -> Rows:
     """Each method against its algorithm alone, on the seeds whose learning was recorded for both."""
     rows = [["Task", "Method", "Seeds", "Seen return", "Steps to learn"]]
@@ -173,7 +184,7 @@ def speed(section: str) -> Rows:
 
 TABLES: dict[str, Callable[..., Rows]] = {
     table.__name__: table
-    for table in (robust_copies, copy_budgets, headline, sweep, costs, probe_coinrun, probe_cartpole, solvable, speed)
+    for table in (robust_copies, copy_budgets, headline, sweep, ranking, costs, probe_coinrun, probe_cartpole, solvable, speed)
 }
 
 

@@ -10,21 +10,22 @@
 
 baseline:
   title: no method
-  algorithms: [ppo, ppo_lstm, trpo, dqn, sac, drq, drqv2, reduced/ppo, reduced/drqv2]
+  algorithms: [ppo, ppo_lstm, trpo, dqn, sac, drq, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
 
 robust:
   title: a second pass on changed images
-  algorithms: [ppo, dqn, sac, drqv2, reduced/ppo, reduced/drqv2]
+  algorithms: [ppo, dqn, sac, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
   callbacks: {RobustTrainingCallback: {}}
 
 # CrossNorm and SelfNorm, and their ablations
 
 cnsn:
   title: CrossNorm and SelfNorm
-  algorithms: [ppo, sac, drq, drqv2, reduced/ppo, reduced/drqv2]
+  algorithms: [ppo, sac, drq, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
   extractor: {cnsn: true}
   where:
-    small_dmc: {extractor: {cnsn: {p: 0.25, batch_norm: false}}}  # The published settings do not learn in so few steps.
+    small_dmc: &short_cnsn {extractor: {cnsn: {p: 0.25, batch_norm: false}}}  # The published settings do not learn in so few steps.
+    swingup: *short_cnsn
     default: &gentle_cnsn  # Nor may they on a task with a sparse reward.
       extractor: {cnsn: {p: 0.1, batch_norm: false}}
       callbacks: {CrossNormWarmupCallback: {}}

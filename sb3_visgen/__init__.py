@@ -46,6 +46,7 @@ __all__ = [
     "RandomNetworkExtractor",
     "RobustTrainingCallback",
     "RolloutRegularizationCallback",
+    "SoapAdam",
     "VisGenExtractor",
     "augmentations",
     "compare",

@@ -11,6 +11,7 @@ from . import export as export
 from . import extractors as extractors
 from . import layers as layers
 from . import methods as methods
+from . import optimizers as optimizers
 from . import policies as policies
 from .algorithms import DrQ as DrQ
 from .algorithms import DrQv2 as DrQv2
@@ -37,5 +38,6 @@ from .methods import NetworkRandomizationCallback as NetworkRandomizationCallbac
 from .methods import PairedLossCallback as PairedLossCallback
 from .methods import RobustTrainingCallback as RobustTrainingCallback
 from .methods import RolloutRegularizationCallback as RolloutRegularizationCallback
+from .optimizers import SoapAdam as SoapAdam
 
 __version__: str

@@ -57,6 +57,11 @@ def assert_trains(model, callback=None):
     assert any(not th.equal(before[key], after[key]) for key in before)
 
 
+@pytest.mark.parametrize("algo", [PPO, DrQv2])
+def test_soap_adam_trains(algo):
+    assert_trains(make(algo, policy_kwargs={"optimizer_class": visgen.SoapAdam}))
+
+
 @pytest.fixture
 def exact_convolutions():
     with th.backends.cudnn.flags(enabled=True, allow_tf32=False):

@@ -8,6 +8,7 @@ from typing import Any
 import torch as th
 
 from sb3_visgen.common.observations import to_entries
+from sb3_visgen.optimizers import SoapAdam
 
 Losses = dict[str, th.Tensor]
 
@@ -28,6 +29,8 @@ class GraphedUpdate:
     """
 
     def __init__(self, update: Callable[[Any], Losses], optimizers: list[th.optim.Optimizer], device: th.device) -> None:
+        if any(isinstance(optimizer, SoapAdam) for optimizer in optimizers):
+            raise ValueError("`cuda_graph` cannot record `SoapAdam`, which does part of its work on the CPU.")
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         if not all(group.get("fused") and "capturable" in group for group in self._groups):
             raise ValueError("`cuda_graph` needs Adam or AdamW with `fused=True`. Check the optimizer in `policy_kwargs`.")

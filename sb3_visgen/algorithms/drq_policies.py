@@ -19,6 +19,7 @@ from sb3_visgen.backbones.convnets import layer_norm_head
 from sb3_visgen.common.random_streams import RandomStream
 from sb3_visgen.extractors import VisGenExtractor
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.optimizers import SoapAdam
 
 
 class Critic(nn.Module):
@@ -164,7 +165,7 @@ class PixelPolicy(BasePolicy):
         self.target_extractor: BaseFeaturesExtractor | None = None
 
         trained = [*self.features_extractor.parameters(), *self.critic.parameters()]
-        fused = optimizer_class in (th.optim.Adam, th.optim.AdamW) and not self.optimizer_kwargs.get("foreach")
+        fused = optimizer_class in (th.optim.Adam, th.optim.AdamW, SoapAdam) and not self.optimizer_kwargs.get("foreach")
         settings = {"lr": lr_schedule(1), **({"fused": True} if fused else {}), **self.optimizer_kwargs}
         self.actor_optimizer = optimizer_class(self.actor.parameters(), **settings)
         self.critic_optimizer = optimizer_class(trained, **settings)

@@ -18,9 +18,9 @@ from tqdm.auto import tqdm
 
 from sb3_visgen.common.checks import NAN_ADVICE
 from sb3_visgen.common.files import atomic_write
+from sb3_visgen.common.soap import Soap
 from sb3_visgen.distillation.dagger import Collector
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
-from sb3_visgen.distillation.soap import Soap
 from sb3_visgen.distillation.updates import Updates
 
 # The teacher collects this share of the states, before any update.

@@ -69,7 +69,7 @@ def flatten(entry):
 
 
 def check_against_parent(configs, name):
-    algo = "reduced/" * name.startswith("reduced/") + algo_of(Path(name))
+    algo = Path(name).with_name(algo_of(Path(name))).as_posix()
     parent_name, changes = METHODS[name.removeprefix(f"{algo}_")]
     parent = configs[f"{algo}_{parent_name}"]
     assert list(configs[name]) == list(parent) and configs[name] != parent

@@ -3,7 +3,7 @@ import pytest
 import torch as th
 from torch import nn
 
-from sb3_visgen.distillation.soap import Soap
+from sb3_visgen.common.soap import Soap
 
 
 def test_steps_are_adams_in_the_eigenbasis_of_the_gradients():
