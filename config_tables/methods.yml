@@ -24,7 +24,8 @@ cnsn:
   algorithms: [ppo, sac, drq, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
   extractor: {cnsn: true}
   where:
-    small_dmc: &short_cnsn {extractor: {cnsn: {p: 0.25, batch_norm: false}}}  # The published settings do not learn in so few steps.
+    small_dmc: &short_cnsn  # The published settings do not learn in so few steps.
+      extractor: {cnsn: {p: 0.25, batch_norm: false}}
     swingup: *short_cnsn
     default: &gentle_cnsn  # Nor may they on a task with a sparse reward.
       extractor: {cnsn: {p: 0.1, batch_norm: false}}
