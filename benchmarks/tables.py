@@ -126,12 +126,11 @@ def sweep(name: str) -> Rows:
 
 
 def ranking(name: str) -> Rows:
-    """A sweep's table, with the best mean on the unseen splits first. The times are of the seeds that every method has."""
+    """A sweep's table with the time of each method, and the one with the best mean on the unseen splits first."""
     (header, *rows), methods = sweep(name), [runs for _, runs, _ in by_method(read(name))]
     unseen = [runs[runs["split"] != "train"]["score"].mean() for runs in methods]
-    seeds = set.intersection(*(set(runs["seed"]) for runs in methods))
     for row, runs in zip(rows, methods, strict=True):
-        row.append(f"{runs[runs['seed'].isin(seeds)]['cpu_seconds'].mean() / 60:.0f}")
+        row.append(f"{runs['cpu_seconds'].mean() / 60:.0f}")
     return [[*header, "CPU minutes"], *(row for _, row in sorted(zip(unseen, rows, strict=True), reverse=True))]
 
 
