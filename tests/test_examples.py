@@ -105,6 +105,7 @@ def test_samples_run(page, require, monkeypatch, tmp_path):
 def test_documented_sweeps_have_configs_for_their_envs(command, monkeypatch, tmp_path):
     """The jobs are only planned, so that a command with --slurm submits nothing."""
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "DMC_GB").mkdir()  # The reader's own copy of the data.
     arguments = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {command}"], text=True).splitlines()[2:]
     jobs = sweep.plan_jobs(sweep.parse(arguments))
     assert jobs
