@@ -45,6 +45,7 @@ METHODS = {
     "jitter": " with colour jitter",
     "drac": " with DrAC",
     "svea": " with SVEA",
+    "shifted_overlay": " with the shifted overlay",
     "sada": " with SADA",
     "pieg": " with PIE-G",
     "rad": " with RAD",
