@@ -122,7 +122,7 @@ specnorm:
   extractor: {spectral_norm: true}
 pooled:
   title: pooled IMPALA in place of the backbone
-  algorithms: [ppo]
+  algorithms: [ppo, reduced/ppo]
   extractor: {backbone: impala_pooled}
   where: *images_only
 pieg:

@@ -319,6 +319,22 @@ reduced/ppo:
         vf_coef: 0.1
         vec_env_wrapper: sb3_visgen.envs.native_pool
         callback: &bfloat16 [sb3_visgen.AccelerationCallback: {bfloat16: true}]
+    starpilot:
+      envs: [VisGen/Procgen-starpilot-v0]
+      note: A hundredth of Procgen's easy protocol, with one epoch of small batches
+      extractor: {backbone: impala}
+      settings:
+        n_timesteps: 250_000
+        n_envs: 32
+        n_steps: 64
+        batch_size: 128
+        n_epochs: 1
+        learning_rate: 0.0005
+        gamma: 0.99
+        ent_coef: 0.01
+        vf_coef: 0.25
+        normalize: {norm_obs: false, norm_reward: true}
+        vec_env_wrapper: sb3_visgen.envs.native_pool
     small_cartpole:
       <<: *cartpole
       tags: []

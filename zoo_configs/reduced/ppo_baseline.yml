@@ -16,6 +16,21 @@ VisGen/CoinRun-Small-v0: &small_coinrun
   vec_env_wrapper: sb3_visgen.envs.native_pool
   callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}]
 
+# A hundredth of Procgen's easy protocol, with one epoch of small batches
+VisGen/Procgen-starpilot-v0: &starpilot
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala')
+  n_timesteps: 250_000
+  n_envs: 32
+  n_steps: 64
+  batch_size: 128
+  n_epochs: 1
+  learning_rate: 0.0005
+  gamma: 0.99
+  ent_coef: 0.01
+  vf_coef: 0.25
+  normalize: {norm_obs: false, norm_reward: true}
+  vec_env_wrapper: sb3_visgen.envs.native_pool
+
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &small_cartpole
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False)

@@ -1,0 +1,42 @@
+# PPO, reduced to minutes on one core, with pooled IMPALA in place of the backbone.
+# Generated from config_tables/ by `make configs`.
+
+VisGen/CoinRun-Small-v0: &small_coinrun
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala_pooled')
+  n_timesteps: 240_000
+  env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
+  n_envs: 32
+  n_steps: 32
+  batch_size: 64
+  n_epochs: 3
+  learning_rate: 0.0003
+  gamma: 0.97
+  ent_coef: 0.02
+  vf_coef: 0.1
+  vec_env_wrapper: sb3_visgen.envs.native_pool
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}]
+
+# A hundredth of Procgen's easy protocol, with one epoch of small batches
+VisGen/Procgen-starpilot-v0: &starpilot
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala_pooled')
+  n_timesteps: 250_000
+  n_envs: 32
+  n_steps: 64
+  batch_size: 128
+  n_epochs: 1
+  learning_rate: 0.0005
+  gamma: 0.99
+  ent_coef: 0.01
+  vf_coef: 0.25
+  normalize: {norm_obs: false, norm_reward: true}
+  vec_env_wrapper: sb3_visgen.envs.native_pool
+
+# Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
+VisGen/CartPole-Dynamics-v0: &small_cartpole
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, backbone='impala_pooled')
+  n_timesteps: 100_000
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  n_epochs: 10
+  learning_rate: 0.0003
