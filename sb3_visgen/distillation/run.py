@@ -18,10 +18,10 @@ from tqdm.auto import tqdm
 
 from sb3_visgen.common.checks import NAN_ADVICE
 from sb3_visgen.common.files import atomic_write
-from sb3_visgen.common.soap import Soap
 from sb3_visgen.distillation.dagger import Collector
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
 from sb3_visgen.distillation.updates import Updates
+from sb3_visgen.optimizers import SoapAdam
 
 # The teacher collects this share of the states, before any update.
 _TEACHER_SHARE = 0.3
@@ -93,7 +93,7 @@ class Run:
         self._collector, self._check, self._settings = collector, check, settings
         self._checkpoint, self._identity = checkpoint, identity
         self._policy, self._dataset = collector.student.policy, collector.dataset
-        self._soap, self._optimizer = Soap(self._policy.parameters()), th.optim.Adam(self._policy.parameters(), fused=True)
+        self._optimizer = SoapAdam(self._policy.parameters(), fused=True)
         main = [_REPAIR, _IMITATE._replace(length=0.4, rate=0.5)] if settings.front_end else [_IMITATE]
         if settings.front_end and collector.views.can_align:
             main[:1] = [_ALIGN, _REPAIR._replace(length=_REPAIR.length - _ALIGN.length)]
@@ -151,7 +151,6 @@ class Run:
                 if not math.isfinite(loss):
                     raise ValueError(f"The loss is {loss} at update {state['steps'] + 1}. {NAN_ADVICE}")
                 nn.utils.clip_grad_norm_(self._policy.parameters(), 5.0, error_if_nonfinite=True, foreach=True)
-                self._soap.step(rate)
                 self._optimizer.step()
                 state.update(done=done, steps=state["steps"] + 1)
 
