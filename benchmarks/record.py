@@ -5,7 +5,6 @@ Runs that the file holds and the sweep does not are kept, so a table can be fill
 """
 
 import argparse
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -34,8 +33,8 @@ def cpu_seconds(run: Run) -> int | None:
     log = (run.folder.parents[1] / LOG_FILE).read_text()
     parts = [re.findall(r"cpu_seconds *\| *(\d+)", part) for part in log.split("\nResuming ")]
     seconds = sum(int(part[-1]) for part in parts if part)
-    if (copy := run.folder / "robustify.json").is_file():
-        budget = json.loads(copy.read_bytes())["time_budget"]
+    if settings := run.agent.robustify_settings:
+        budget = settings["time_budget"]
         return None if budget is None else seconds + round(budget)
     return seconds or None
 

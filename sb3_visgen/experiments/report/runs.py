@@ -68,8 +68,7 @@ class Run:
         if agent.args and _listed(agent.env_kwargs) != _listed(settings.get("env_kwargs", {})):
             setup["training env"] = f"trained with {_listed(agent.env_kwargs) or 'default env'}"
         options = {key: settings[key] for key in _EVAL_SETTINGS if settings.get(key)}
-        if (copy := self.folder / "robustify.json").is_file():
-            options |= {key: value for key, value in json.loads(copy.read_bytes()).items() if key not in ("format", "seed")}
+        options |= {key: value for key, value in agent.robustify_settings.items() if key not in ("format", "seed")}
         return setup | {f"option {key}": f"{key}={value}" for key, value in options.items() if value is not None}
 
     def episodes(self) -> tuple[np.ndarray, np.ndarray]:

@@ -86,6 +86,12 @@ class Agent:
         name = Path(self.args.get("conf_file") or self.args.get("algo") or self.model_path).stem
         return f"{name}+robustify" if (self.model_path.parent / _ROBUST_FILE).is_file() else name
 
+    @property
+    def robustify_settings(self) -> dict[str, Any]:
+        """Those with which ``robustify`` made this run. Any other agent has none."""
+        file = self.output / _ROBUST_FILE
+        return json.loads(file.read_bytes()) if file.is_file() else {}
+
     def load(self, device: str = "auto") -> BaseAlgorithm:
         if not self.model_path.is_file():
             raise FileNotFoundError(f"{self.model_path} does not exist, so the run has not finished.")
