@@ -1,5 +1,6 @@
 """Write a network in each format, and open the file as its users will."""
 
+import logging
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch as th
 
+from sb3_visgen.common.temporary import patch
 from sb3_visgen.export.network import AgentNetwork, Arrays
 
 # From named inputs to the outputs, in order
@@ -26,17 +28,19 @@ def _onnx(network: AgentNetwork, example: tuple[th.Tensor, ...], path: Path) -> 
     import onnxruntime
 
     program = th.export.export(network, example, dynamic_shapes=_free_batch(example))
-    th.onnx.export(
-        program,
-        f=path,
-        input_names=network.input_names,
-        output_names=network.output_names,
-        dynamic_shapes=_free_batch(example),
-        opset_version=18,
-        dynamo=True,
-        external_data=False,
-        verbose=False,
-    )
+    # Without torchvision, this logger warns about each of that package's operators, though no agent uses them.
+    with patch(logging.getLogger("torch.onnx._internal.exporter._registration"), "disabled", True):
+        th.onnx.export(
+            program,
+            f=path,
+            input_names=network.input_names,
+            output_names=network.output_names,
+            dynamic_shapes=_free_batch(example),
+            opset_version=18,
+            dynamo=True,
+            external_data=False,
+            verbose=False,
+        )
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
 

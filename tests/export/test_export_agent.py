@@ -1,4 +1,6 @@
 import copy
+import logging
+import sys
 
 import numpy as np
 import pytest
@@ -185,6 +187,14 @@ def test_refusals_and_warnings(tmp_path):
     model.save(tmp_path / "model")
     with pytest.warns(UserWarning, match="trained under VecNormalize"):
         export_agent(PPO.load(tmp_path / "model"), tmp_path / "agent.pt")
+
+
+def test_onnx_does_not_complain_that_torchvision_is_missing(require, tmp_path, monkeypatch, caplog):
+    require("onnxscript")
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    monkeypatch.setattr(logging.getLogger("torch.onnx"), "handlers", [caplog.handler])
+    export_agent(PPO("MlpPolicy", noise_envs(observation_space=VECTOR)), tmp_path / "agent.onnx")
+    assert "torchvision" not in caplog.text
 
 
 def test_the_command_exports_a_run(run, require, tmp_path, capsys):
