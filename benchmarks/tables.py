@@ -40,6 +40,7 @@ METHODS = {
     "baseline+robustify": ", and then `robustify`",
     "robust": " with robust training",
     "cnsn": " with CNSN",
+    "pooled": " with pooled IMPALA",
     "netrand": " with Network Randomization",
     "netrand + MC(10)": " with Network Randomization and Monte Carlo inference",
     "jitter": " with colour jitter",
@@ -51,6 +52,7 @@ METHODS = {
     "rad": " with RAD",
     "soda": " with SODA",
 }
+BLIND = {"blind": "A blind player", "random": "Random actions"}
 ENCODERS = {"plain": "Plain", "cnsn": "With CNSN as published", "cnsn_reduced": "With CNSN, `p=0.25` and `batch_norm=False`"}
 
 
@@ -134,6 +136,14 @@ def ranking(name: str) -> Rows:
     return [[*header, "CPU minutes"], *(row for _, row in sorted(zip(unseen, rows, strict=True), reverse=True))]
 
 
+def starpilot() -> Rows:
+    data, rows = pd.read_csv(DATA / "blind_starpilot.csv"), ranking("starpilot")
+    for policy, title in BLIND.items():
+        runs = where(data.assign(score=data["return"], percent=False), policy=policy)
+        rows.append([title, str(runs["seed"].nunique()), *(score(where(runs, split=s)) for s in ("train", "test")), ""])
+    return rows
+
+
 def costs(*names: str) -> Rows:
     """Each method against its algorithm alone, on the seeds whose learning was recorded for both."""
     rows = [["Task", "Method", "Seeds", "Seen return", "Steps to learn"]]
@@ -184,7 +194,19 @@ def speed(section: str) -> Rows:
 
 TABLES: dict[str, Callable[..., Rows]] = {
     table.__name__: table
-    for table in (robust_copies, copy_budgets, headline, sweep, ranking, costs, probe_coinrun, probe_cartpole, solvable, speed)
+    for table in (
+        robust_copies,
+        copy_budgets,
+        headline,
+        sweep,
+        ranking,
+        starpilot,
+        costs,
+        probe_coinrun,
+        probe_cartpole,
+        solvable,
+        speed,
+    )
 }
 
 
