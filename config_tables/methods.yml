@@ -85,7 +85,8 @@ netrand_mid:
   combines: [netrand_nofm]
   extractor: {randomization: {residual: false, position: 2}}
   where: &images_only
-    states: {extractor: {image_keys: [observation]}}  # It is then refused, where it would silently do nothing.
+    states: &refused {extractor: {image_keys: [observation]}}  # It is then refused, where it would silently do nothing.
+    small_cartpole: *refused
 netrand_residual:
   title: a residual random layer after the first stage, without feature matching (Appendix D)
   algorithms: [ppo]

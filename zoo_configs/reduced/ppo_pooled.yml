@@ -33,7 +33,7 @@ VisGen/Procgen-starpilot-v0: &starpilot
 
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &small_cartpole
-  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, backbone='impala_pooled')
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, backbone='impala_pooled', image_keys=('observation',))
   n_timesteps: 100_000
   n_envs: 8
   n_steps: 128
