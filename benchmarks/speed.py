@@ -43,6 +43,7 @@ from sb3_visgen import (
     robustify,
 )
 from sb3_visgen.common.files import atomic_write
+from sb3_visgen.common.hardware import has_fast_bfloat16
 from sb3_visgen.experiments.training.configs import find_config, read_entry
 from sb3_visgen.experiments.training.manager import Manager
 from sb3_visgen.policies import VisGenPolicy
@@ -86,6 +87,11 @@ class Options:
 
     def size(self, full: int, tiny: int = 2) -> int:
         return tiny if self.tiny else full
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Without it, the callback stays in float32."""
+        return self.device == "cuda" or has_fast_bfloat16(th.device(self.device))
 
 
 class StillEnv(gym.Env):
@@ -237,7 +243,8 @@ def update(options: Options) -> Rows:
     contenders = {"Plain PyTorch": partial(plain.DrQv2(buffer).update, options.size(256))}
     for with_cnsn, name in [(False, "`DrQv2`"), (True, "`DrQv2` with CNSN")]:
         contenders[name] = updater(options, with_cnsn)
-        contenders[f"{name}, in bfloat16"] = updater(options, with_cnsn, bfloat16=True)
+        if options.has_bfloat16:
+            contenders[f"{name}, in bfloat16"] = updater(options, with_cnsn, bfloat16=True)
         if options.device == "cuda":
             contenders[f"{name}, as a CUDA graph"] = updater(options, with_cnsn, cuda_graph=True)
     yield from race(contenders, options, rounds=4, as_speed=True)
@@ -245,11 +252,9 @@ def update(options: Options) -> Rows:
 
 def compiled_update(options: Options) -> Rows:
     """The same update with CNSN, compiled"""
-    contenders = {
-        "Not compiled": updater(options, True),
-        "Compiled": updater(options, True, compile=True),
-        "Compiled, in bfloat16": updater(options, True, compile=True, bfloat16=True),
-    }
+    contenders = {"Not compiled": updater(options, True), "Compiled": updater(options, True, compile=True)}
+    if options.has_bfloat16:
+        contenders["Compiled, in bfloat16"] = updater(options, True, compile=True, bfloat16=True)
     if options.device == "cuda":
         contenders["Compiled, in bfloat16, as a CUDA graph"] = updater(options, True, True, compile=True, bfloat16=True)
     yield from race(contenders, options, rounds=5, as_speed=True)
