@@ -1,13 +1,16 @@
 """Keeps each frame of one observation entry once, for as long as a transition refers to it."""
 
 import warnings
+from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_obs_shape
 
 from sb3_visgen.buffers.compressed_frames import CompressedFrames
 from sb3_visgen.buffers.frame_array import FrameArray
+from sb3_visgen.buffers.gpu_frames import GpuFrames
 from sb3_visgen.common.checks import as_count
 from sb3_visgen.common.images import find_image_keys
 
@@ -22,6 +25,8 @@ class FrameStore:
     :param n_envs: Number of parallel envs
     :param compress: Compress the frames, if the entry is an image
     """
+
+    _on_gpu: GpuFrames | None = None
 
     def __init__(
         self, space: spaces.Space, n_stack: int | None, n_transitions: int, n_envs: int, compress: bool = False
@@ -91,8 +96,23 @@ class FrameStore:
 
     def get(self, slots: np.ndarray) -> np.ndarray:
         """The observations that rows of ``slots`` stand for."""
-        frames = self._frames[slots]
-        return (np.moveaxis(frames, 1, 3) if self._axis else frames).reshape(len(slots), *self._shape)
+        return self._stack(self._frames[slots])
+
+    def get_for(self, slots: np.ndarray, device: th.device) -> np.ndarray | th.Tensor:
+        """The same for a network on ``device``. On a GPU, images come as a tensor that is there already."""
+        if device.type != "cuda" or not self._is_image:
+            return self.get(slots)
+        if self._on_gpu is None or self._on_gpu.device != device:
+            self._on_gpu = GpuFrames(self._frames, device)
+        return self._stack(self._on_gpu[slots])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_on_gpu"}
+
+    def _stack(self, frames: Any) -> Any:
+        if self._axis:
+            frames = frames.swapaxes(1, 2).swapaxes(2, 3)
+        return frames.reshape(len(frames), *self._shape)
 
     def _split(self, observation: np.ndarray) -> np.ndarray:
         observation = np.reshape(observation, self._shape)
@@ -110,6 +130,8 @@ class FrameStore:
             if slot is None:
                 slot = self._take_slot()
                 self._frames[slot] = frame
+                if self._on_gpu is not None:
+                    self._on_gpu.outdate(slot)
             slots.append(slot)
         return slots
 

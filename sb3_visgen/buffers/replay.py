@@ -14,6 +14,7 @@ from sb3_visgen.buffers.frame_array import check_fits
 from sb3_visgen.buffers.frame_store import FrameStore
 from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.common.observations import ONLY_KEY, space_entries, to_entries
+from sb3_visgen.common.random_streams import to_device
 
 
 class FrameStackReplayBuffer(NStepReplayBuffer):
@@ -101,10 +102,13 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
     def to_torch(self, array: Any, copy: bool = True) -> Any:
         if isinstance(array, dict):
             return {key: self.to_torch(value) for key, value in array.items()}
-        return super().to_torch(array, copy=False)  # Samples are gathered into new arrays already.
+        return to_device(th.as_tensor(array), self.device)  # Samples are gathered into new arrays already.
 
     def _normalize_obs(self, obs: Any, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
-        entries = {key: store.get(obs[:, self._columns[key]]) for key, store in self._stores.items()}
+        if env is not None and not env.norm_obs:
+            env = None
+        device = self.device if env is None else th.device("cpu")  # VecNormalize takes arrays.
+        entries: Any = {key: store.get_for(obs[:, self._columns[key]], device) for key, store in self._stores.items()}
         return super()._normalize_obs(entries if isinstance(self.observation_space, spaces.Dict) else entries[ONLY_KEY], env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:

@@ -7,6 +7,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_visgen.common.random_streams import to_device
+
 # The key under which an observation that is no Dict is treated as one.
 ONLY_KEY = "observation"
 
@@ -36,7 +38,7 @@ def map_entries(function: Callable[[Any], Any], observations: Any) -> Any:
 def to_tensors(batch: Any, device: th.device) -> Any:
     """Bytes stay bytes. All else becomes float32, as in SB3's preprocessing: torch lacks much for uint16, and MPS float64."""
     tensors = map_entries(th.as_tensor, batch)
-    return map_entries(lambda x: (x if x.dtype == th.uint8 else x.float()).to(device), tensors)
+    return map_entries(lambda x: to_device(x if x.dtype == th.uint8 else x.float(), device), tensors)
 
 
 def to_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:

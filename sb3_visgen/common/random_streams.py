@@ -9,6 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ import torch as th
 _STREAMS = ["extractor", "kernels", "monte_carlo", "weak_view", "strong_view", "soda", "paired_loss", "episodes", "dropout"]
 # The latest seeding of the global generators: its seed, its number, and how many streams of each name follow it.
 _seeding: dict[str, Any] = {"seed": None, "number": 0, "followers": Counter()}
+# A larger copy from ordinary memory would make the host wait for the GPU.
+_MAX_UNPINNED_BYTES = 1 << 16
+_rehearsing = ContextVar("rehearsing", default=False)
 
 
 def default_rng(rng: np.random.Generator | None) -> np.random.Generator:
@@ -74,8 +78,18 @@ def fork_global_rngs(seed: int) -> Iterator[None]:
             _seeding.update(seeding)
 
 
+@contextmanager
+def rehearsing_capture() -> Iterator[None]:
+    """Passes in this block take the paths of a captured one, and so set up what a capture could not."""
+    token = _rehearsing.set(True)
+    try:
+        yield
+    finally:
+        _rehearsing.reset(token)
+
+
 def _is_capturing(device: th.device) -> bool:
-    return device.type == "cuda" and th.cuda.is_current_stream_capturing()
+    return _rehearsing.get() or (device.type == "cuda" and th.cuda.is_current_stream_capturing())
 
 
 def is_traced(device: th.device) -> bool:
@@ -105,4 +119,8 @@ def to_normal(draws: th.Tensor) -> th.Tensor:
 
 def to_device(tensor: th.Tensor, device: th.device) -> th.Tensor:
     """Copy without waiting where that is safe. Only CUDA reads the source before the call returns and it is freed."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
+    if device.type != "cuda":
+        return tensor.to(device)
+    if not th.compiler.is_compiling() and tensor.is_cpu and tensor.nbytes > _MAX_UNPINNED_BYTES:
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=True)

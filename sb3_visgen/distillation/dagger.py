@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_visgen.buffers.frame_store import FrameStore
 from sb3_visgen.common.observations import ONLY_KEY, map_entries, space_entries, to_entries, to_tensors
 from sb3_visgen.common.policy_adapter import Outputs, adapt
+from sb3_visgen.common.random_streams import to_device
 from sb3_visgen.distillation.teacher import TeacherView, current_infos
 from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation.playing import Step, play
@@ -68,8 +69,9 @@ class Dataset:
         steps = th.randint(self.size - self.window + 1, (n_windows, 1)) + th.arange(self.window)
         envs = th.randint(self.n_envs, (n_windows, 1))
         slots, masks, labels = ({key: x[steps, envs].flatten(0, 1) for key, x in table.items()} for table in self.tables)
-        obs = {key: self.stores[key].get(rows.numpy()) for key, rows in slots.items()}
-        obs, masks, labels = to_tensors(obs, device), to_tensors(masks, device), map_entries(lambda x: x.to(device), labels)
+        obs = {key: self.stores[key].get_for(rows.numpy(), device) for key, rows in slots.items()}
+        obs, masks = to_tensors(obs, device), to_tensors(masks, device)
+        labels = {key: to_device(x, device) for key, x in labels.items()}
         return Batch(obs if self._is_dict else obs[ONLY_KEY], masks, labels)
 
 

@@ -13,8 +13,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
 from sb3_visgen import FrameStackReplayBuffer
+from sb3_visgen.buffers import gpu_frames
 from tests.support.models import NoiseEnv, noise_envs, same_weights
 
+needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device and --cuda")
 RGB = spaces.Box(0, 255, (16, 18, 3), np.uint8)
 ACTIONS = spaces.Box(-1, 1, (2,))
 
@@ -92,6 +94,31 @@ def test_it_samples_what_the_stock_buffers_do(kind, seed, tmp_path):
             ours.reset(), stock.reset()
         elif step % 7 == 0:
             assert_same_samples(ours, stock, venv if kind == "vector" else None)
+
+
+@pytest.mark.filterwarnings("ignore:Observations of shape")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("room", [10**9, 10**5])
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize("kind", ["sb3", "sb3, channels last", "gymnasium", "no stack"])
+def test_frames_on_the_device_are_those_of_the_host(kind, compress, room, device, monkeypatch):
+    monkeypatch.setattr(gpu_frames, "free_bytes", lambda device: room)
+    venv = ENVS[kind](2, 0)
+    ours = FrameStackReplayBuffer(60, venv.observation_space, ACTIONS, device, 2, compress=compress)
+    stock = ReplayBuffer(60, venv.observation_space, ACTIONS, device, 2)
+    for step, transition in enumerate(transitions(venv, 120)):
+        ours.add(*transition)
+        stock.add(*transition)
+        if step == 80:
+            pickled = pickle.dumps(ours)
+            assert b"GpuFrames" not in pickled
+            ours = pickle.loads(pickled)
+        store, slots = ours._stores["observation"], ours.next_observations[: ours.size(), 0]
+        # The CPU stands in for a GPU, where the buffer does this by itself.
+        store._on_gpu = store._on_gpu or gpu_frames.GpuFrames(store._frames, th.device(device))
+        assert np.array_equal(store._stack(store._on_gpu[slots]).cpu(), stock.next_observations[: stock.size(), 0])
+    assert_same_samples(ours, stock)
+    assert (store._on_gpu._copy is None) == (room == 10**5)
 
 
 def test_an_84_pixel_step_takes_under_23_kb():
