@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from sb3_visgen.augmentations.base import Augmentation, per_sample
 from sb3_visgen.common.checks import as_number
 from sb3_visgen.common.random_streams import to_normal
+from sb3_visgen.common.row_kernels import convolve_rows
 
 _MAX_BOXES = 5
 _N_WAVES = 4
@@ -19,9 +20,9 @@ def _luma(frames: th.Tensor) -> th.Tensor:
 
 
 def _convolve(x: th.Tensor, kernels: th.Tensor) -> th.Tensor:
-    """Each sample's frames by its own 3x3 kernel. Frames go to the batch axis, and samples to the groups."""
-    frames = F.pad(x.transpose(0, 1).flatten(1, 2), [1] * 4, mode="replicate")
-    return F.conv2d(frames, kernels.to(x.dtype), groups=len(x)).unflatten(1, (len(x), -1)).transpose(0, 1)
+    """Each sample's frames by its own 3x3 kernel, with the border repeated."""
+    padded = F.pad(x.flatten(1, 2), [1] * 4, mode="replicate").unflatten(1, x.shape[1:3])
+    return convolve_rows(padded, kernels.to(x.dtype))
 
 
 class Convolution(Augmentation):
@@ -31,7 +32,7 @@ class Convolution(Augmentation):
 
     def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
         n, _, channels = x.shape[:3]
-        kernels = to_normal(draws[:, : 9 * channels**2]).reshape(n * channels, channels, 3, 3)
+        kernels = to_normal(draws[:, : 9 * channels**2]).reshape(n, channels, channels, 3, 3)
         return _convolve(x, kernels).sigmoid()
 
 
@@ -50,7 +51,7 @@ class MixedConvolution(Augmentation):
         centre = F.pad(th.ones(1, 1, device=x.device), [1] * 4)
         kernels = kernels * th.where(per_sample(draws[:, 0] < 0.5), centre, 1 / 3)
         kernels = th.lerp(th.eye(channels, device=x.device)[..., None, None] * centre, kernels, per_sample(draws[:, 1]))
-        return _convolve(x - 0.5, kernels.flatten(0, 1)).add(0.5).clamp(0, 1)
+        return _convolve(x - 0.5, kernels).add(0.5).clamp(0, 1)
 
 
 class Recolor(Augmentation):

@@ -10,6 +10,7 @@ from torch import nn
 
 from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.common.random_streams import default_rng, is_traced, normal, to_device, uniform
+from sb3_visgen.common.row_kernels import convolve_rows
 
 
 class RandomLayer(nn.Module, ABC):
@@ -122,10 +123,12 @@ class RandomConv(RandomLayer):
         n_kernels, size = weight.shape[:2]
         if x.dim() != 4 or x.shape[1] % size:
             raise ValueError(f"Expected (batch, a multiple of {size} channels, height, width), got {tuple(x.shape)}.")
-        # Frames go to the batch axis and rows with different kernels to the groups.
-        frames = x.reshape(n_kernels, -1, size, *x.shape[2:]).transpose(0, 1).flatten(1, 2)
-        frames = F.conv2d(frames, weight.flatten(0, 1), padding=self.kernel_size // 2, groups=n_kernels)
-        out = frames.unflatten(1, (n_kernels, size)).transpose(0, 1).reshape(x.shape)
+        border = self.kernel_size // 2
+        if n_kernels == 1:
+            frames = F.conv2d(x.reshape(-1, size, *x.shape[2:]), weight[0], padding=border)
+        else:
+            frames = convolve_rows(F.pad(x, [border] * 4).unflatten(1, (-1, size)), weight)
+        out = frames.reshape(x.shape)
         if self.mask is not None:
             top, left, height, width = self.mask
             region = (..., slice(top, top + height), slice(left, left + width))
