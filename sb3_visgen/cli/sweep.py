@@ -1,19 +1,18 @@
 """``sb3-visgen sweep``."""
 
 import argparse
-import os
+import math
 import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.common.checks import as_count
+from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.envs.registry import find
 from sb3_visgen.experiments.sweeps.job import Job
+from sb3_visgen.experiments.sweeps.machine import default_n_jobs, named_devices, shared_gpus
 from sb3_visgen.experiments.sweeps.processes import LOG_FILE
 from sb3_visgen.experiments.sweeps.slurm import run_on_slurm
 from sb3_visgen.experiments.sweeps.steps import DEFAULT_EPISODES
@@ -55,7 +54,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--train-args", type=shlex.split, default=[], help='more for `train`, as --train-args="--device cpu"')
     parser.add_argument("--eval-args", type=shlex.split, default=[], help='more for `eval`, as --eval-args="--no-video"')
     parser.add_argument("--robustify-args", type=shlex.split, default=[], help="more for `robustify`, in the same way")
-    parser.add_argument("-j", "--jobs", type=int, help="runs at once on this machine (default: as many as the cores allow)")
+    parser.add_argument(
+        "-j", "--jobs", type=int, help="runs at once (default: as many as the cores and the GPUs' memory allow)"
+    )
+    parser.add_argument("--time-limit", type=float, metavar="SECONDS", help="then save and stop; the same command goes on")
     parser.add_argument("--threads", type=int, default=1, help="torch threads per run (default: 1)")
     slurm_help = "submit to Slurm, with any of submitit's parameters: partition:gpu time:600 gpus_per_node:1"
     parser.add_argument("--slurm", nargs="*", action=KeyValues, metavar="KEY:VALUE", help=slurm_help)
@@ -65,6 +67,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         args = parser.parse_args(argv, table)
     if not (args.methods and args.envs):
         parser.error("give --methods and --envs, or the name of a table")
+    if args.time_limit is not None and args.slurm is not None:
+        parser.error("--time-limit is for this machine. Give Slurm its own, as in --slurm time:600")
     if args.data_dir and not args.data_dir.expanduser().is_dir():
         parser.error(f"--data-dir {args.data_dir} is not a folder")
     return args
@@ -96,8 +100,10 @@ def run_jobs(
     if jobs and args.slurm is not None:
         run_on_slurm(jobs, args.folder, args.slurm, report)
     elif jobs:
-        cores = len(psutil.Process().cpu_affinity()) if sys.platform != "darwin" else os.cpu_count() or 1
-        run_locally(jobs, max(cores // args.threads, 1) if args.jobs is None else as_count("--jobs", args.jobs), report, tick)
+        devices = named_devices(args.train_args, args.eval_args, args.robustify_args)
+        n_jobs = default_n_jobs(args.threads, devices) if args.jobs is None else as_count("--jobs", args.jobs)
+        time_limit = math.inf if args.time_limit is None else as_number("--time-limit", args.time_limit, low=1.0)
+        run_locally(jobs, n_jobs, report, tick, shared_gpus(devices), time_limit)
 
 
 def run(argv: list[str]) -> None:
@@ -117,3 +123,5 @@ def run(argv: list[str]) -> None:
     run_jobs(todo, args, report, tick)
     if n_failed := sum(failure is not None for failure in outcomes.values()):
         sys.exit(f"{n_failed} of {len(jobs)} runs failed. Run the same command again to retry them.")
+    if n_left := len(todo) - len(outcomes):
+        sys.exit(f"The time is up, and {n_left} of {len(jobs)} runs are unfinished. Run the same command again to go on.")

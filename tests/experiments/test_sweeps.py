@@ -4,10 +4,13 @@ import argparse
 import multiprocessing
 import shlex
 import shutil
+import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -58,7 +61,13 @@ def sweep_again(commands, tmp_path):
 def jobs_of(monkeypatch, tmp_path):
     def plan(command):
         jobs = []
-        monkeypatch.setattr(sweep, "run_locally", lambda todo, *args: jobs.extend(todo))
+
+        def finish(todo, n_workers, report, *args):
+            jobs.extend(todo)
+            for job in todo:
+                report(job, None)
+
+        monkeypatch.setattr(sweep, "run_locally", finish)
         run("sweep", *shlex.split(command))
         return jobs
 
@@ -130,6 +139,52 @@ def test_a_killed_sweep_s_run_saves_and_is_not_doubled(tmp_path, monkeypatch):
         with suppress(psutil.NoSuchProcess):
             child.kill()
     assert len(found) == 1 and "SIGTERM: saved step" in next(tmp_path.rglob("log.txt")).read_text()
+
+
+def test_a_time_limit_saves_the_runs_and_the_same_command_goes_on(tmp_path, monkeypatch):
+    def clock():  # Time passes only once the run has begun to learn.
+        return 100.0 * any("n_updates" in log.read_text() for log in tmp_path.rglob("log.txt"))
+
+    monkeypatch.setattr("sb3_visgen.experiments.sweeps.sweep.time", SimpleNamespace(monotonic=clock))
+    config = write_config(tmp_path / "ppo_long.yml", policy="MlpPolicy", n_timesteps=10**8)
+    with pytest.raises(SystemExit, match="time is up, and 2 of 2 runs are unfinished"):
+        run("sweep", "--methods", config, "--envs", "CartPole-v1", "--seeds", 0, 1, "-j", 1, "-f", tmp_path, "--time-limit", 1)
+    assert len(list(tmp_path.rglob("checkpoint.zip"))) == 1 and not list(tmp_path.rglob("failure.txt"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "n_jobs", "gpus"),
+    [
+        ("", 4, ["3", "5"]),
+        ("-j 7", 7, ["3", "5"]),
+        ("--train-args='--device cpu'", 32, []),
+        ("--train-args=--device=cuda:1", 2, []),
+    ],
+)
+def test_the_memory_of_the_gpus_limits_the_runs(flags, n_jobs, gpus, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda index: SimpleNamespace(total_memory=16e9))
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda self: range(32))
+    calls = []
+    monkeypatch.setattr(sweep, "run_locally", lambda *args: calls.append(args) or sys.exit())
+    with pytest.raises(SystemExit):
+        run("sweep", "--methods", "ppo_baseline", "--envs", "CartPole-v1", "-f", tmp_path, *shlex.split(flags))
+    assert (calls[0][1], calls[0][4]) == (n_jobs, gpus)
+
+
+def test_each_command_gets_the_gpu_that_has_the_fewest(monkeypatch, tmp_path):
+    given, processes = [], Processes(["3", "5"])
+
+    def start(command, env, **kwargs):
+        """Three commands overlap, and a fourth starts when the second has ended."""
+        given.append(env["CUDA_VISIBLE_DEVICES"])
+        n_more = {1: 2, 2: 1}.get(len(given), 0)
+        return Mock(wait=lambda: [processes.run([], tmp_path, 1) for _ in range(n_more)])
+
+    monkeypatch.setattr("subprocess.Popen", start)
+    processes.run([], tmp_path, 1)
+    assert given == ["3", "5", "3", "5"]
 
 
 def test_plain_flags_make_the_commands_of_the_nested_ones(jobs_of, tmp_path):

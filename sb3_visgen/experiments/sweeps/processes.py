@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -24,11 +25,17 @@ def _hang_up(process: subprocess.Popen) -> None:
 
 
 class Processes:
-    """Runs this package's commands, from any thread, until it is told to stop them."""
+    """
+    Runs this package's commands, from any thread, until it is told to stop them.
 
-    def __init__(self) -> None:
+    :param gpus: Each command sees only one of these, the one that has the fewest commands
+    """
+
+    def __init__(self, gpus: Sequence[str] = ()) -> None:
         self.stopped = False
-        self._running: set[subprocess.Popen] = set()
+        self._gpus = gpus
+        # With the GPU of each
+        self._running: dict[subprocess.Popen, str | None] = {}
         self._lock = threading.RLock()
 
     def run(self, arguments: list[str], folder: Path, threads: int) -> int | None:
@@ -39,12 +46,15 @@ class Processes:
         with self._lock, open(folder / LOG_FILE, "ab") as file:
             if self.stopped:
                 return None
+            gpu = min(self._gpus, key=list(self._running.values()).count, default=None)
+            if gpu is not None:
+                environment["CUDA_VISIBLE_DEVICES"] = gpu
             command = [sys.executable, "-m", "sb3_visgen.cli.supervised", str(folder / _COMMAND_LOCK), *arguments]
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=environment)
-            self._running.add(process)
+            self._running[process] = gpu
         status = process.wait()
         with self._lock:
-            self._running.remove(process)
+            del self._running[process]
             _hang_up(process)
         return status
 

@@ -1,6 +1,8 @@
 """Train and evaluate methods x envs x seeds, each in processes of its own."""
 
+import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -64,19 +66,25 @@ def plan(
 
 @exit_on_sigterm()
 def run_locally(
-    jobs: list[Job], n_workers: int, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
+    jobs: list[Job],
+    n_workers: int,
+    report: Callable[[Job, str | None], None],
+    tick: Callable[[list[Job]], None],
+    gpus: Sequence[str] = (),
+    time_limit: float = math.inf,
 ) -> None:
     """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
-    pool, processes = ThreadPoolExecutor(n_workers), Processes()
+    pool, processes = ThreadPoolExecutor(n_workers), Processes(gpus)
+    deadline = time.monotonic() + time_limit
     try:
         pending = {pool.submit(job.run, processes): job for job in jobs}
-        while pending:
-            done, _ = wait(pending, timeout=20, return_when=FIRST_COMPLETED)
+        while pending and (seconds_left := deadline - time.monotonic()) > 0:
+            done, _ = wait(pending, timeout=min(seconds_left, 20), return_when=FIRST_COMPLETED)
             for future in done:
                 report(pending.pop(future), future.result())
             if not done:
                 tick([job for future, job in pending.items() if future.running()])
     finally:
-        # After a signal, this waits for the runs to save.
+        # After a signal or at the time limit, this waits for the runs to save.
         processes.stop()
         pool.shutdown(cancel_futures=True)
