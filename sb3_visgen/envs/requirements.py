@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from sb3_visgen.envs.procgen.pools import BACKEND
 
@@ -66,8 +67,14 @@ class Requirements:
             raise ImportError("This environment is missing:\n" + "\n".join(f"  - {problem}" for problem in problems))
 
 
+def _procgen_needs_qt() -> bool:
+    """Later wheels of envpool bring their own."""
+    spec = find_spec("envpool") if BACKEND == "envpool" else None
+    return spec is not None and not any(Path(spec.origin or "").parents[1].glob("envpool.libs/libQt*Gui*"))
+
+
 NOTHING = Requirements()
-PROCGEN = Requirements("procgen", (BACKEND,), {"Qt5Gui": "libqt5gui5"} if BACKEND == "envpool" else {})
+PROCGEN = Requirements("procgen", (BACKEND,), {"Qt5Gui": "libqt5gui5"} if _procgen_needs_qt() else {})
 DMC = Requirements("dmc", ("dm_control", "shimmy", "skimage"), opengl=True)
 MUJOCO = Requirements("dmc", ("dm_control", "labmaze"), opengl=True)
 HOPPER = Requirements("hopper", ("mujoco", "imageio"))
