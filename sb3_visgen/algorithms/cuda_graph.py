@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch as th
 
 from sb3_visgen.common.observations import to_entries
-from sb3_visgen.optimizers import SoapAdam
+from sb3_visgen.common.random_streams import rehearsing_capture
 
 Losses = dict[str, th.Tensor]
 
@@ -29,11 +29,7 @@ class GraphedUpdate:
     """
 
     def __init__(self, update: Callable[[Any], Losses], optimizers: list[th.optim.Optimizer], device: th.device) -> None:
-        if any(isinstance(optimizer, SoapAdam) for optimizer in optimizers):
-            raise ValueError("`cuda_graph` cannot record `SoapAdam`, which does part of its work on the CPU.")
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        if not all(group.get("fused") and "capturable" in group for group in self._groups):
-            raise ValueError("`cuda_graph` needs Adam or AdamW with `fused=True`. Check the optimizer in `policy_kwargs`.")
         self._update = update
         self._rates = [th.zeros((), device=device) for _ in self._groups]
         self._device = device
@@ -46,12 +42,15 @@ class GraphedUpdate:
         self._n_calls[key] += 1
         with th.cuda.device(self._device):
             if self._n_calls[key] <= _N_WARM_UPS:
-                return self._warm_up(batch)
+                # The first runs as usual, since only such a pass can check the images.
+                with rehearsing_capture() if self._n_calls[key] > 1 else nullcontext():
+                    return self._warm_up(batch)
             for rate, group in zip(self._rates, self._groups, strict=True):
                 rate.fill_(group["lr"])
             if key not in self._graphs:
                 graph = th.cuda.CUDAGraph()
-                with self._capturable(), th.cuda.graph(graph):
+                # Other threads, such as an env's, may go on using the GPU.
+                with self._capturable(), th.cuda.graph(graph, capture_error_mode="thread_local"):
                     losses = self._update(batch)
                 self._graphs[key] = graph, batch, losses
             graph, captured, losses = self._graphs[key]

@@ -61,7 +61,7 @@ class DrQ(PixelAlgorithm):
         soda: bool | Mapping[str, Any] = False,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -101,6 +101,9 @@ class DrQ(PixelAlgorithm):
             "ent_coef_loss": take_step(self.ent_coef_optimizer, ent_coef_loss),
             "ent_coef": ent_coef.detach(),
         }
+
+    def _update_optimizers(self) -> list[th.optim.Optimizer]:
+        return [*super()._update_optimizers(), self.ent_coef_optimizer]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [*super()._get_torch_save_params()[0], "ent_coef_optimizer"], ["log_ent_coef"]

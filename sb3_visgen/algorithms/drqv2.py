@@ -46,7 +46,8 @@ class DrQv2(PixelAlgorithm):
     :param soda: True, or a dict of options, adds SODA's auxiliary task
     :param replay_buffer_class: By default ``FrameStackReplayBuffer``. ``HerReplayBuffer`` needs ``n_steps=1``.
     :param replay_buffer_kwargs: Its arguments
-    :param cuda_graph: Run each update as one CUDA graph. This is not saved, so pass it to ``load`` again.
+    :param cuda_graph: Run each update as one CUDA graph. By default, on a GPU wherever that is known to be safe
+        (see ``docs/speed.md``). This is not saved, so pass it to ``load`` again.
     :param stats_window_size: Number of episodes that the logged means cover
     :param tensorboard_log: Folder for TensorBoard
     :param policy_kwargs: Arguments of the policy, such as ``features_extractor_class=CNSNExtractor``
@@ -83,7 +84,7 @@ class DrQv2(PixelAlgorithm):
         soda: bool | Mapping[str, Any] = False,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,

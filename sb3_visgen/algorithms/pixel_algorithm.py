@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
-from operator import attrgetter
 from typing import Any
 
 import torch as th
@@ -14,9 +13,11 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.her import HerReplayBuffer
+from torch import nn
 
 from sb3_visgen.algorithms.cuda_graph import GraphedUpdate, Losses
 from sb3_visgen.algorithms.drq_policies import PixelPolicy
+from sb3_visgen.algorithms.graph_rules import find_obstacle, modules_of, read_constants, runs_unknown_code
 from sb3_visgen.algorithms.loading import StrictLoadingMixin
 from sb3_visgen.algorithms.soda import Soda, SodaOptions
 from sb3_visgen.algorithms.targets import update_target
@@ -31,7 +32,6 @@ from sb3_visgen.common.temporary import eval_mode
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.extractors.extractor import without_noise
 from sb3_visgen.extractors.options import parse_options
-from sb3_visgen.layers.random import random_layers
 
 
 def take_step(optimizer: th.optim.Optimizer, loss: th.Tensor) -> th.Tensor:
@@ -54,6 +54,8 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
     initial_updates = 0
     encoder_tau = 1.0
     _graphed: GraphedUpdate | None = None
+    # What the last call of `train` took for granted
+    _constants: list[Any] | None = None
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         augment_actor: bool,
         augment_next: bool,
         soda: bool | Mapping[str, Any],
-        cuda_graph: bool,
+        cuda_graph: bool | None,
         _init_setup_model: bool,
         **kwargs: Any,
     ) -> None:
@@ -120,11 +122,28 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         if (soda := getattr(policy, "soda", None)) is not None:
             soda.augmenter = make(space, soda.options.augmentation, soda_rng)
 
-    def _make_graphed(self) -> GraphedUpdate:
-        if random_layers(self.policy):
-            raise ValueError("A CUDA graph would keep one kernel of Network Randomization forever. Set `cuda_graph=False`.")
-        optimizers = [attrgetter(name)(self) for name in self._get_torch_save_params()[0] if name.endswith("optimizer")]
-        return GraphedUpdate(self._update, optimizers, self.device)
+    def _setup_graph(self) -> None:
+        """Keep ``_graphed`` while it is true to the model, and otherwise make a new one if the update can be recorded."""
+        if not (self.device.type == "cuda" if self.cuda_graph is None else self.cuda_graph):
+            self._graphed = None
+            return
+        modules, optimizers = modules_of(self.policy, self._strong_augmenter), self._update_optimizers()
+        earlier, self._constants = self._constants, read_constants(self, modules, optimizers)
+        if earlier not in (None, self._constants):
+            self._graphed = None  # Recording takes long, so it waits until two calls in a row agree.
+        elif self._graphed is None and self._can_record(modules):
+            self._graphed = GraphedUpdate(self._update, optimizers, self.device)
+
+    def _can_record(self, modules: list[nn.Module]) -> bool:
+        """With ``cuda_graph=True``, the user vouches for any code from elsewhere."""
+        obstacle = find_obstacle(modules, self._update_optimizers())
+        if self.cuda_graph and obstacle:
+            raise ValueError(f"A CUDA graph does not fit this model: {obstacle}. Leave `cuda_graph` out.")
+        return bool(self.cuda_graph) or not (obstacle or runs_unknown_code(self, modules))
+
+    def _update_optimizers(self) -> list[th.optim.Optimizer]:
+        """Those that ``_update`` steps."""
+        return [self.policy.actor_optimizer, self.policy.critic_optimizer]
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         super().set_parameters(*args, **kwargs)
@@ -153,7 +172,9 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
             )
         self._setup_replay_buffer()
         self._setup_augmenters()
-        self._graphed = self._make_graphed() if self.cuda_graph else None
+        self._graphed = self._constants = None
+        if self.cuda_graph:
+            self._can_record(modules_of(self.policy, self._strong_augmenter))  # It raises before any step is taken.
         for module in (*self.policy.modules(), self._strong_augmenter):
             if isinstance(module, ObservationAugmenter):
                 module.prepare()
@@ -178,11 +199,11 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         soda: Soda | None = getattr(self.policy, "soda", None)
         for stream in self._streams:
             stream.follow_seed()
+        self._setup_graph()
         history = defaultdict(list)
         for _ in range(max(gradient_steps, self.initial_updates if self._n_updates == 0 else 0)):
             batch = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
-            if self.cuda_graph:
-                self._graphed = self._graphed or self._make_graphed()
+            if self._graphed is not None:
                 losses = self._graphed(batch, branch=self._n_updates % self.policy_delay == 0)
             else:
                 losses = self._update(batch)
@@ -235,7 +256,8 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
     def _update_actor(self, actor_features: th.Tensor, critic_features: th.Tensor) -> Losses: ...
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_strong_augmenter", "_streams", "_layout", "cuda_graph", "_graphed"]
+        graph = ["cuda_graph", "_graphed", "_constants"]
+        return [*super()._excluded_save_params(), "_strong_augmenter", "_streams", "_layout", *graph]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts = ["policy", "policy.actor_optimizer", "policy.critic_optimizer"]

@@ -29,6 +29,31 @@ def _shade(frames: th.Tensor) -> th.Tensor:
     return shade
 
 
+class _Scenery:
+    """
+    For each pixel, its usual shade, and the share of recent training frames that had it.
+
+    It changes only tensors, in place, so that compiled and captured passes go on learning.
+    """
+
+    def __init__(self, shades: th.Tensor) -> None:
+        self._usual, self._agreement = shades[:1].clone(), th.zeros_like(shades[:1])
+        self._n_observed = shades.new_zeros(())
+
+    def fits(self, frames: th.Tensor) -> bool:
+        return self._usual.shape[3:] == frames.shape[3:] and self._usual.device == frames.device
+
+    def observe(self, shades: th.Tensor) -> None:
+        self._n_observed.add_(len(shades)).clamp_(max=_MEMORY)
+        agreement = ((shades - self._usual).abs() < _SAME_SHADE).float().mean(0, keepdim=True)
+        self._agreement.lerp_(agreement, len(shades) / self._n_observed)
+        self._usual.copy_(th.where((self._agreement < 0.3) & (agreement < 0.3), shades[-1:], self._usual))
+
+    def still_shades(self) -> th.Tensor:
+        """The usual shade of each pixel that hardly ever changes, and -1 elsewhere or while it has seen too little."""
+        return th.where((self._agreement > _STILL_SHARE) & (self._n_observed >= _MEMORY), self._usual, -1.0)
+
+
 def find_surfaces(frames: th.Tensor, draws: th.Tensor, min_share: float = 0.15) -> th.Tensor:
     """
     Mark the pixels whose colour is near one that covers much of the newest frame.
@@ -86,9 +111,7 @@ class Background(Augmentation):
     """
 
     n_draws = 10 + N_SURFACE_DRAWS
-    # For each pixel, its usual shade, and the share of recent training frames that had it
-    _usual: th.Tensor | None = None
-    _n_observed = 0
+    _scenery: _Scenery | None = None
 
     def __init__(
         self,
@@ -114,15 +137,12 @@ class Background(Augmentation):
             self._read(self.folder, self.max_images, SIDE, th.device("cpu"))
 
     def observe(self, images: th.Tensor) -> None:
-        if self.mask is not None or is_traced(images.device):
+        if self.mask is not None:
             return
         shades = _shade(images[:_OBSERVED_ROWS].detach().unflatten(1, (-1, self.frame_channels))[:, -1:, : self.n_colors])
-        if self._usual is None or self._usual.shape[1:] != shades.shape[1:]:
-            self._usual, self._agreement, self._n_observed = shades[:1], th.zeros_like(shades[:1]), 0
-        self._n_observed += len(shades)
-        agreement = ((shades - self._usual).abs() < _SAME_SHADE).float().mean(0, keepdim=True)
-        self._agreement = self._agreement.lerp(agreement, len(shades) / min(self._n_observed, _MEMORY))
-        self._usual = th.where((self._agreement < 0.3) & (agreement < 0.3), shades[-1:], self._usual)
+        if self._scenery is None or not self._scenery.fits(shades):
+            self._scenery = _Scenery(shades)
+        self._scenery.observe(shades)
 
     def is_background(self, segmentation: th.Tensor) -> th.Tensor:
         return th.stack([segmentation == value for value in self.background_ids]).any(0)
@@ -136,9 +156,9 @@ class Background(Augmentation):
         if self.mask is None:
             draws = draws[:, -N_SURFACE_DRAWS - 1 :].to(images.device)
             surfaces = find_surfaces(colors, draws[:, 1:], self.min_share)
-            if self._usual is None or self._n_observed < _MEMORY or self._usual.shape[3:] != colors.shape[3:]:
+            if self._scenery is None or not self._scenery.fits(colors):
                 return surfaces
-            usual = th.where(self._agreement > _STILL_SHARE, self._usual, -1.0)
+            usual = self._scenery.still_shades()
             is_scenery = (_shade(colors).sub_(usual).abs_().neg_().add_(_SAME_SHADE * per_sample(draws[:, 0] < 0.6))).sign_()
             return th.maximum(surfaces, is_scenery.to(surfaces.dtype))
         segmentation = th.as_tensor(self.mask(colors.flatten(0, 1).float()), device=images.device)

@@ -142,9 +142,13 @@ def change_rows(chosen: th.Tensor, change: Callable, images: th.Tensor, draws: t
         return th.where(chosen[:, None, None, None], change(images, draws), others)
     if not len(rows := chosen.nonzero()[:, 0]):
         return others
-    # `index_select` and `stack` copy whole rows at once, which indexing does not.
-    changed = iter(change(images.index_select(0, to_device(rows, images.device)), draws[rows]))
-    return th.stack([next(changed) if is_chosen else row for is_chosen, row in zip(chosen.tolist(), others, strict=True)])
+    index = to_device(rows, images.device)
+    changed = change(images.index_select(0, index), draws[rows])
+    if not images.is_cpu:
+        return others.index_copy(0, index, changed.to(others.dtype))
+    # On the CPU, `index_select` and `stack` copy whole rows at once, which indexing does not.
+    changed_rows = iter(changed)
+    return th.stack([next(changed_rows) if is_chosen else row for is_chosen, row in zip(chosen.tolist(), others, strict=True)])
 
 
 def as_frames(planes: th.Tensor, frame_channels: int) -> th.Tensor:

@@ -1,6 +1,7 @@
 """The one place that knows how the policies of each family are built."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.distributions import Distribution
 
+from sb3_visgen.common.hardware import without_cudnn
 from sb3_visgen.common.observations import count_rows
 
 Outputs = dict[str, th.Tensor]
@@ -177,7 +179,7 @@ class _Recurrent(_ActorCritic):
         state = (np.zeros((n_layers, count_rows(obs), size)),) * 2 if state is None else state
         parts = (*state, np.zeros(count_rows(obs)) if starts is None else starts)
         hidden, cell, starts = (th.tensor(part, dtype=th.float32, device=self.policy.device) for part in parts)
-        with th.backends.cudnn.flags(enabled=not th.is_grad_enabled()):  # cuDNN differentiates no LSTM in eval mode.
+        with without_cudnn() if th.is_grad_enabled() else nullcontext():  # cuDNN differentiates no LSTM in eval mode.
             distribution, state = self.policy.get_distribution(obs, (hidden, cell), starts)
         return self._decision(distribution, deterministic)._replace(state=state)
 

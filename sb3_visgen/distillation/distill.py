@@ -66,6 +66,11 @@ def _report(verdict: Verdict, show: bool) -> None:
         )
 
 
+def _default_bfloat16(device: th.device) -> bool:
+    """A GPU waits for Python in updates this small, so the casts would only slow it."""
+    return device.type == "cpu" and has_fast_bfloat16(device)
+
+
 def _check_student(model: BaseAlgorithm, student: Any, teacher_observation: TeacherObservation | None) -> None:
     if student is None and teacher_observation is not None:
         raise ValueError("With `teacher_observation`, pass a `student` that observes what the env gives.")
@@ -132,7 +137,7 @@ def robustify(
     :param teacher_observation: What the teacher observes if the student observes something else: a key of the env's
         ``info``, or a function of one observation and its ``info``
     :param vec_normalize: The teacher's statistics, or their path, if it has no training env
-    :param bfloat16: Train in that precision on the CPU. By default, if it has instructions for it.
+    :param bfloat16: Train in that precision. By default, on a CPU that has instructions for it.
     :param save_path: Save the copy there. After a signal or an error, the same call goes on from a checkpoint beside it.
     :param callback: SB3's callbacks, called after each update with the copy as their model. False stops the run.
     :param logger: An SB3 logger for the losses and checks
@@ -152,7 +157,7 @@ def robustify(
         as_number("learning_rate", learning_rate),
         as_number("clean_share", clean_share, high=1.0),
         front_end,
-        has_fast_bfloat16((student or model).device) if bfloat16 is None else bfloat16,
+        _default_bfloat16((student or model).device) if bfloat16 is None else bfloat16,
         as_count("seed", seed, minimum=0),
     )
     as_count("n_states", n_states)

@@ -123,5 +123,5 @@ class Updates:
         return to_entries(preprocess_obs(obs, self._policy.observation_space, self._policy.normalize_images))
 
     def _in_fast_dtype(self, network: Callable[[Any], th.Tensor], x: Any) -> th.Tensor:
-        with th.autocast("cpu", th.bfloat16, enabled=self._dtype == th.bfloat16):
+        with th.autocast(self._policy.device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
             return network(x).float()

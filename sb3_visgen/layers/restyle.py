@@ -7,8 +7,8 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.common.random_streams import is_exported, is_traced
-from sb3_visgen.layers.moments import Moments, Rule
-from sb3_visgen.layers.restyle_traced import restyle_traced
+from sb3_visgen.layers.moments import Moments, Rule, box_mask
+from sb3_visgen.layers.restyle_compiled import restyle_compiled
 
 # Measured: smaller chunks cost more calls than they save, and larger ones leave the cache.
 _CHUNK_BYTES = 1 << 21
@@ -30,18 +30,53 @@ def _chunks(x: th.Tensor, *others: th.Tensor) -> Iterable[Sequence[th.Tensor]]:
     return zip(*(tensor.split(n_rows) for tensor in (x, *others)), strict=True)
 
 
-def _moments(x: th.Tensor) -> Moments:
-    # Two passes: E[x²] - E[x]² cancels in float32 on nearly flat maps, and `var_mean` is far slower on the CPU.
-    mean = x.mean((2, 3), keepdim=True)
-    return Moments(mean, _sum(F.mse_loss(x, mean.expand_as(x), reduction="none")) / max(_area(x) - 1, 1))
+def _squared_deviations(x: th.Tensor, mean: th.Tensor) -> th.Tensor:
+    # A second pass: E[x²] - E[x]² cancels in float32 on nearly flat maps, and `var_mean` is far slower on the CPU.
+    return F.mse_loss(x, mean.expand_as(x), reduction="none")
 
 
-def _gradient_line(area: int, moments: Moments, grads: Moments) -> tuple[th.Tensor, th.Tensor]:
+class _Slice:
+    """A window of the maps whose place Python knows."""
+
+    def __init__(self, x: th.Tensor, box: th.Tensor | None = None) -> None:
+        self._index: tuple[Any, ...] = (..., *(slice(*span) for span in ([] if box is None else box.tolist())))
+        self.area = _area(x[self._index])
+        self.freedom = max(self.area - 1, 1)
+
+    def moments(self, x: th.Tensor) -> Moments:
+        x = x[self._index]
+        mean = x.mean((2, 3), keepdim=True)
+        return Moments(mean, _sum(_squared_deviations(x, mean)) / self.freedom)
+
+    def add_line(self, grad: th.Tensor, x: th.Tensor, slope: th.Tensor, offset: th.Tensor) -> None:
+        grad[self._index].addcmul_(x[self._index], slope).add_(offset)
+
+
+class _Mask:
+    """A window whose place only the GPU knows, as in a CUDA graph."""
+
+    def __init__(self, x: th.Tensor, box: th.Tensor) -> None:
+        self._inside = box_mask(x, box)
+        self.area = self._inside.sum()
+        self.freedom = (self.area - 1).clamp(min=1)
+
+    def moments(self, x: th.Tensor) -> Moments:
+        mean = _sum(x * self._inside) / self.area
+        return Moments(mean, _sum(_squared_deviations(x, mean).mul_(self._inside)) / self.freedom)
+
+    def add_line(self, grad: th.Tensor, x: th.Tensor, slope: th.Tensor, offset: th.Tensor) -> None:
+        grad.addcmul_(th.addcmul(offset, x, slope), self._inside)
+
+
+_Window = _Slice | _Mask
+
+
+def _gradient_line(window: _Window, moments: Moments, grads: Moments) -> tuple[th.Tensor, th.Tensor]:
     """The gradient that reaches ``x`` through its moments is ``slope * x + offset``."""
     # A flat map has none through its variance. Its slope would be huge, and the two terms would cancel only roughly.
     is_flat = moments.var <= (8 * th.finfo(moments.var.dtype).eps * moments.mean).square()
-    slope = grads.var.masked_fill(is_flat, 0.0) * (2 / max(area - 1, 1))
-    return slope, grads.mean / area - slope * moments.mean
+    slope = grads.var.masked_fill(is_flat, 0.0) * (2 / window.freedom)
+    return slope, grads.mean / window.area - slope * moments.mean
 
 
 def _pairs(tensors: Sequence[th.Tensor]) -> Iterable[tuple[th.Tensor, th.Tensor]]:
@@ -57,8 +92,8 @@ class _Measure(th.autograd.Function):
     """Return ``x``, and then the mean and the variance inside each window."""
 
     @staticmethod
-    def forward(ctx: Any, x: th.Tensor, windows: list[tuple[Any, ...]]) -> tuple[th.Tensor, ...]:
-        parts = [[moment for window in windows for moment in _moments(rows[window])] for (rows,) in _chunks(x)]
+    def forward(ctx: Any, x: th.Tensor, windows: list[_Window]) -> tuple[th.Tensor, ...]:
+        parts = [[moment for window in windows for moment in window.moments(rows)] for (rows,) in _chunks(x)]
         moments = parts[0] if len(parts) == 1 else [th.cat(column) for column in zip(*parts, strict=True)]
         ctx.windows = windows
         ctx.save_for_backward(x, *moments)
@@ -71,10 +106,10 @@ class _Measure(th.autograd.Function):
             grad = grad.clone()
         lines: list[th.Tensor] = []
         for window, values, grads in zip(ctx.windows, _pairs(moments), _pairs(grad_moments), strict=True):
-            lines += _gradient_line(_area(x[window]), Moments(*values), Moments(*grads))
+            lines += _gradient_line(window, Moments(*values), Moments(*grads))
         for rows, row_grad, *row_lines in _chunks(x, grad, *lines):
             for window, (slope, offset) in zip(ctx.windows, _pairs(row_lines), strict=True):
-                row_grad[window].addcmul_(rows[window], slope).add_(offset)
+                window.add_line(row_grad, rows, slope, offset)
         return grad, None
 
 
@@ -100,8 +135,10 @@ class _Affine(th.autograd.Function):
 
 
 def _restyle_eager(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
-    crops = [] if box is None else [(..., *(slice(*span) for span in box.tolist()))]
-    x, mean, var, *cropped = _Measure.apply(x, [(...,), *crops])
+    windows: list[_Window] = [_Slice(x)]
+    if box is not None:
+        windows.append(_Mask(x, box) if is_traced(x.device) else _Slice(x, box))
+    x, mean, var, *cropped = _Measure.apply(x, windows)
     whole = Moments(mean, var)
     scale, new_mean = rule(whole, Moments(*cropped) if cropped else whole)
     return _Affine.apply(x, scale, new_mean - scale * mean)
@@ -128,4 +165,4 @@ def restyle(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
     if box is None and is_exported():
         return _restyle_plain(x, rule)
     precise = x.to(th.promote_types(x.dtype, th.float32))
-    return (restyle_traced if is_traced(x.device) else _restyle_eager)(precise, box, rule).to(x.dtype)
+    return (restyle_compiled if th.compiler.is_compiling() else _restyle_eager)(precise, box, rule).to(x.dtype)

@@ -1,9 +1,9 @@
-"""``restyle`` for compiled and captured passes."""
+"""``restyle`` for compiled passes."""
 
 import torch as th
 from torch.utils.checkpoint import checkpoint
 
-from sb3_visgen.layers.moments import Moments, Rule
+from sb3_visgen.layers.moments import Moments, Rule, box_mask
 
 
 def _stored(*tensors: th.Tensor) -> tuple[th.Tensor, ...]:
@@ -25,16 +25,13 @@ def _one_pass_moments(pixels: th.Tensor, inside: th.Tensor, pivot: th.Tensor) ->
     return Moments(mean[..., None, None], var[..., None, None])
 
 
-def restyle_traced(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
+def restyle_compiled(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
     """The box is a mask, so that no shape depends on it. Each direction compiles to two passes over the maps."""
     pixels = x.flatten(2).mT  # (batch, pixels, channels), as compiled convolutions keep them
     pivot = pixels.detach()[:, :1]
     cropped = None
     if box is not None:
-        rows, columns = (th.arange(length, device=x.device) for length in x.shape[2:])
-        rows, columns = (rows >= box[0, 0]) & (rows < box[0, 1]), (columns >= box[1, 0]) & (columns < box[1, 1])
-        # A product of matrices is stored too.
-        inside = (rows[:, None].float() @ columns[None].float()).to(x.dtype).view(-1, 1)
+        inside = box_mask(x, box).view(-1, 1)
         pivot, corner = _stored(pivot, pixels.detach().index_select(1, box[0, :1] * x.shape[3] + box[1, :1]))
         cropped = _one_pass_moments(pixels, inside, corner)
     whole = _one_pass_moments(pixels, x.new_ones(pixels.shape[1], 1), pivot)

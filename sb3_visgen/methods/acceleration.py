@@ -21,7 +21,7 @@ class AccelerationCallback(AttachedCallback):
     Weights, optimizers, features and losses stay in float32, and saved files are the same as without it.
 
     :param compile: Use ``torch.compile``. It needs a C++ compiler on the CPU, and takes up to minutes at first.
-    :param bfloat16: Use autocast. On a CPU without bfloat16 instructions, it warns and stays in float32.
+    :param bfloat16: Use autocast. On a CPU or GPU without bfloat16 instructions, it warns and stays in float32.
     :param backend: The backend of ``torch.compile``
     :param verbose: Verbosity level
     """
@@ -42,9 +42,9 @@ class AccelerationCallback(AttachedCallback):
             raise ValueError("AccelerationCallback needs a VisGenExtractor, or one of its presets, in `policy_kwargs`.")
         if self.compile and isinstance(self.model, TRPO):
             raise ValueError("TRPO takes second derivatives, which `torch.compile` cannot. Set `compile=False`.")
-        self._autocast = self.bfloat16 and (self.model.device.type != "cpu" or has_fast_bfloat16(self.model.device))
+        self._autocast = self.bfloat16 and has_fast_bfloat16(self.model.device)
         if self.bfloat16 and not self._autocast:
-            warnings.warn("This CPU has no bfloat16 instructions, so the run stays in float32, which is faster.", stacklevel=1)
+            warnings.warn("This device has no bfloat16 instructions, so the run stays in float32.", stacklevel=1)
         encode = VisGenExtractor.encode
         self._encode = th.compile(encode, backend=self.backend, dynamic=False) if self.compile else encode
 

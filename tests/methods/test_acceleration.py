@@ -4,25 +4,31 @@ import copy
 import shutil
 import zipfile
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from sb3_contrib import TRPO
+from sb3_contrib import TRPO, RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from sb3_visgen import AccelerationCallback, CNSNExtractor, DrQ, DrQv2, NetRandPPO, VisGenExtractor, layers
+from sb3_visgen.algorithms.graph_rules import modules_of, runs_unknown_code
+from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.spec import build
 from sb3_visgen.common import random_streams
+from sb3_visgen.common.hardware import has_fast_bfloat16
 from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.common.policy_adapter import adapt
+from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.methods.kernels import RandomLayers
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
-from tests.support.fake_cuda import HostWatcher, fake_cuda_graphs
-from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, SideEnv, extractor_kwargs, noise_envs, same_weights
+from tests.support.fake_cuda import FakeGraph, HostWatcher, fake_cuda_graphs
+from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, Probe, SideEnv, extractor_kwargs, noise_envs, same_weights
 
 cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA device and --cuda")
 SMALL = spaces.Box(0, 255, (6, 20, 20), np.uint8)
@@ -80,7 +86,9 @@ def test_bfloat16_stays_close(name):
 
 
 @pytest.mark.parametrize("options", [*OPTIONS, {"p": 0.0}], ids=str)
-def test_traced_cnsn_equals_the_formulas(options, traced):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_traced_cnsn_equals_the_formulas(options, compiled, traced, monkeypatch):
+    monkeypatch.setattr(th.compiler, "is_compiling", lambda: compiled)
     layer = make_layer(**options).double()
     reference = copy.deepcopy(layer)
     x, weights = th.randn(2, 8, 4, 13, 17, dtype=th.float64)
@@ -91,7 +99,9 @@ def test_traced_cnsn_equals_the_formulas(options, traced):
     th.testing.assert_close(*results)
 
 
-def test_traced_cnsn_keeps_its_precision_on_nearly_flat_maps(traced):
+@pytest.mark.parametrize("compiled", [False, True])
+def test_traced_cnsn_keeps_its_precision_on_nearly_flat_maps(compiled, traced, monkeypatch):
+    monkeypatch.setattr(th.compiler, "is_compiling", lambda: compiled)
     layer, x = make_layer(), 3 * th.randn(8, 4, 1, 1) + 1e-3 * th.randn(8, 4, 13, 17)
     reference = copy.deepcopy(layer).double()
     th.manual_seed(1)
@@ -218,6 +228,89 @@ def test_a_graph_refuses_what_it_would_freeze():
         model.learn(1)
 
 
+@pytest.mark.parametrize("where", ["strong_augmentation", "augmentation"])
+def test_a_graph_refuses_a_function_as_an_augmentation_before_any_step(where):
+    model = DrQv2("CnnPolicy", SideEnv(continuous=True), buffer_size=9, **{where: [{"one_of": [lambda x: 1 - x]}]})
+    model.cuda_graph = True
+    with pytest.raises(ValueError, match="augmentation that is a function"):
+        model.learn(1)
+    assert model.num_timesteps == 0
+
+
+@pytest.mark.filterwarnings("ignore:Observations of shape")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "gamma", 0.1),
+        lambda model: setattr(model._strong_augmenter.augmentations[0], "alpha", 0.9),
+        lambda model: model.policy.critic_optimizer.param_groups[0].update(weight_decay=0.5),
+    ],
+)
+def test_a_graph_follows_a_setting_that_changes_during_a_run(change, traced, monkeypatch):
+    graphs, models = fake_cuda_graphs(monkeypatch), []
+    for cuda_graph in (False, True):
+        model = pixel_learner(DrQv2)
+        model.cuda_graph = cuda_graph
+        models.append(model.learn(20, Probe(lambda _, model=model: model.num_timesteps == 12 and change(model))))
+    assert len(graphs) == 2 and all(graph.n_replays > 1 for graph in graphs)
+    th.testing.assert_close(*(model.policy.state_dict() for model in models), atol=1e-4, rtol=1e-3)
+
+
+class UsersLayer(th.nn.ReLU):
+    pass
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.policy.actor.head.append(UsersLayer()),
+        lambda model: model.policy.features_extractor.register_forward_hook(print),
+        lambda model: next(model.policy.critic.parameters()).register_hook(print),
+        lambda model: setattr(model.policy.critic, "forward", print),
+        lambda model: setattr(model, "__class__", type("UsersDrQ", (DrQv2,), {"__module__": "user"})),
+    ],
+)
+def test_by_default_only_our_own_code_is_recorded(change):
+    model = pixel_learner(DrQv2)
+    assert not runs_unknown_code(model, modules_of(model.policy, model._strong_augmenter))
+    change(model)
+    assert runs_unknown_code(model, modules_of(model.policy))
+
+
+@pytest.mark.parametrize("how", ["captured", "compiled"])
+def test_a_background_learns_its_scenery_in_traced_passes(how):
+    # The upper half never changes, and has no large surface.
+    images = th.cat([th.rand(1, 3, 10, 20).expand(16, -1, -1, -1), th.rand(16, 3, 10, 20)], dim=2)
+    space, spec = spaces.Box(0, 1, (3, 20, 20)), {"background": {"min_share": 0.9, "max_images": 2}}
+    augmenter = ObservationAugmenter(space, spec, np.random.default_rng(0))
+    if how == "compiled":
+        run = partial(th.compile(augmenter, backend="eager", fullgraph=True), images)
+    else:
+        augmenter(images)
+        with random_streams.rehearsing_capture(), FakeGraph() as graph:
+            augmenter(images)
+        run = graph.replay
+    for _ in range(64):
+        run()
+    found = augmenter.augmentations[0].find(images, th.zeros(16, 1 + Background.n_draws))[:, 0, 0]
+    assert found[:, :10].all() and found[:, 10:].mean() < 0.05
+
+
+@pytest.mark.parametrize(("capability", "is_fast"), [((7, 5), False), ((8, 0), True)])
+def test_bfloat16_is_trusted_only_on_cards_that_have_it(capability, is_fast, monkeypatch):
+    monkeypatch.setattr(th.cuda, "get_device_capability", lambda device: capability)
+    assert has_fast_bfloat16(th.device("cuda")) == is_fast
+
+
+def test_a_recurrent_policy_decides_once_the_newer_precision_setting_is_used():
+    policy = RecurrentPPO("CnnLstmPolicy", NoiseEnv(), n_steps=8, batch_size=8).policy
+    before, th.backends.cudnn.conv.fp32_precision = th.backends.cudnn.conv.fp32_precision, "ieee"
+    try:
+        assert adapt(policy).decide(th.zeros(2, *IMAGE.shape)).confidence.requires_grad and th.backends.cudnn.enabled
+    finally:
+        th.backends.cudnn.conv.fp32_precision = before
+
+
 @cuda
 @pytest.mark.parametrize("name", RANDOM_MODULES)
 def test_cuda_passes_do_not_synchronise(name):
@@ -235,6 +328,26 @@ def test_cuda_passes_do_not_synchronise(name):
 @pytest.mark.parametrize("algo", [DrQ, DrQv2])
 def test_cuda_graph_learns(algo):
     policy_kwargs = {"net_arch": [64, 64], "features_extractor_kwargs": {"backbone": "drqv2", "cnsn": True}}
-    settings = dict(learning_rate=3e-4, buffer_size=2000, learning_starts=100, batch_size=32, seed=0, cuda_graph=True)
+    settings = dict(learning_rate=3e-4, buffer_size=2000, learning_starts=100, batch_size=32, seed=0)
     model = algo("CnnPolicy", SideEnv(continuous=True), policy_kwargs=policy_kwargs, device="cuda", **settings).learn(2000)
-    assert evaluate_policy(model, Monitor(SideEnv(continuous=True)), 20)[0] > 0.7
+    assert model._graphed._graphs and evaluate_policy(model, Monitor(SideEnv(continuous=True)), 20)[0] > 0.7
+
+
+@cuda
+@pytest.mark.filterwarnings("ignore:Observations of shape")
+@pytest.mark.parametrize("algo", [DrQ, DrQv2])
+def test_a_cuda_graph_makes_the_updates_that_python_would(algo, traced):
+    with th.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        expected, model = (pixel_learner(algo, "cuda", cuda_graph=choice).learn(20) for choice in (False, None))
+    assert len(model._graphed._graphs) == model.policy_delay
+    th.testing.assert_close(model.policy.state_dict(), expected.policy.state_dict(), atol=1e-3, rtol=1e-2)
+
+
+@cuda
+@pytest.mark.filterwarnings("ignore:Observations of shape")
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_cuda_graph_records_each_augmentation(name):
+    settings = dict(buffer_size=99, learning_starts=4, batch_size=4, train_freq=1, policy_kwargs={"net_arch": [8]})
+    env = NoiseEnv(SMALL, spaces.Box(-1, 1, (2,)))
+    model = DrQv2("CnnPolicy", env, augmentation={name: BUILT_IN[name] | {"p": 0.1}}, device="cuda", **settings).learn(12)
+    assert model._graphed._graphs

@@ -45,7 +45,7 @@ def fake_cuda_graphs(monkeypatch):
     graphs, stream = [], SimpleNamespace(wait_stream=lambda other: None)
 
     @contextmanager
-    def capture(graph):
+    def capture(graph, capture_error_mode):
         graphs.append(graph)
         with graph:
             yield
