@@ -28,6 +28,7 @@ def plan(folder: Path, rehearse: bool) -> dict[str, Step]:
     robustify = ["robustify", folder / "ppo" / f"{ENV.replace('/', '-')}_1", *device]
     speed = [ROOT / "benchmarks" / "speed.py", "--csv", folder / "speed.csv", *device]
     tests = ["-m", "pytest", "-rs", "-k", "cuda", "tests/test_cuda.py", "tests/methods/test_acceleration.py"]
+    tests += ["tests/buffers/test_replay.py"]
     if rehearse:
         train += ["-n", 16, "--hyperparams", "n_envs:1", "batch_size:16"]
         robustify += ["--gradient-steps", 2, "--n-states", 20, "--n-eval-episodes", 2]

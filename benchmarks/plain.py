@@ -90,9 +90,9 @@ class Critic(nn.Module):
 class DrQv2:
     """The update alone, on 9x84x84 observations from SB3's n-step buffer."""
 
-    def __init__(self, replay: NStepReplayBuffer) -> None:
+    def __init__(self, replay: NStepReplayBuffer, cnsn: bool = False) -> None:
         self.replay = replay
-        self.encoder = Encoder().to(replay.device)
+        self.encoder = Encoder(cnsn).to(replay.device)
         self.actor = nn.Sequential(trunk(), head(50, replay.action_dim), nn.Tanh()).to(replay.device)
         self.critic = Critic(replay.action_dim).to(replay.device)
         self.target = copy.deepcopy(self.critic)
@@ -113,7 +113,9 @@ class DrQv2:
     def update(self, batch_size: int) -> None:
         batch = self.replay.sample(batch_size)
         with th.no_grad():
+            self.encoder.eval()
             following = self.encode(batch.next_observations)
+            self.encoder.train()
             values = th.minimum(*self.target(following, self.act(following)))
             targets = batch.rewards + (1 - batch.dones) * batch.discounts * values
         features = self.encode(batch.observations)

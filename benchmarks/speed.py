@@ -18,11 +18,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import counting
 import env_speed
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import plain
+import provenance
 import psutil
 import torch as th
 from gymnasium import spaces
@@ -63,8 +65,10 @@ MEASURES = {
     "Updates per second": (0, ""),
     "Growth": (1, " MB"),
     "Steps": (0, ""),
+    "Operations": (0, ""),
+    "Waits": (0, ""),
 }
-COLUMNS = ["section", "case", "measure", "value", "unit", "device", "threads", "torch"]
+COLUMNS = ["section", "case", "measure", "value", "unit", "device", "threads", "torch", "commit"]
 STACK = spaces.Box(0, 255, (9, 84, 84), np.uint8)
 ACTIONS = spaces.Box(-1, 1, (6,), np.float32)
 SIMULATORS: list[tuple[str, dict[str, Any]]] = [
@@ -91,7 +95,7 @@ class Options:
     @property
     def has_bfloat16(self) -> bool:
         """Without it, the callback stays in float32."""
-        return self.device == "cuda" or has_fast_bfloat16(th.device(self.device))
+        return has_fast_bfloat16(th.device(self.device))
 
 
 class StillEnv(gym.Env):
@@ -110,8 +114,6 @@ class StillEnv(gym.Env):
 
 def take_turns(contenders: Contenders, options: Options, rounds: int, warm_ups: int = 1) -> dict[str, np.ndarray]:
     """The seconds that each contender takes in each round."""
-    if options.device == "cuda":  # Rounds are short there, and a CUDA graph is captured only after some.
-        rounds, warm_ups = max(rounds, 30), max(warm_ups, 8)
     warm_ups = options.size(warm_ups, 0)
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(warm_ups + options.size(rounds, 1)):
@@ -131,6 +133,11 @@ def race(contenders: Contenders, options: Options, rounds: int, warm_ups: int = 
     for name, times in seconds.items():
         ratio = {"Relative speed": np.median(base / times)} if as_speed else {"Relative time": np.median(times / base)}
         yield name, {"Duration": 1000 * np.median(times), **ratio}
+
+
+def with_counts(rows: Rows, contenders: Contenders, options: Options, n_updates: int = 1) -> Rows:
+    for name, values in rows:
+        yield name, values | counting.count(contenders[name], options.device, n_updates)
 
 
 def peak_bytes(run: Callable[[], Any], device: str) -> int:
@@ -160,7 +167,7 @@ def cnsn(options: Options) -> Rows:
         "`CNSNExtractor`, compiled": compiled,
     }
     passes = {name: partial(lambda net: net(images).backward(gradient), net.to(device)) for name, net in encoders.items()}
-    times = dict(race(passes, options, rounds=15))
+    times = dict(race(passes, options, rounds=15, warm_ups=2))
     peaks = [peak_bytes(run, device) for run in passes.values()]
     for name, peak in zip(passes, peaks, strict=True):
         yield name, {**times[name], "Relative peak memory": peak / peaks[0]}
@@ -199,7 +206,7 @@ def netrand(options: Options) -> Rows:
         "`NetRandPPO(fm_share=0.5)`": randomized(fm_share=0.5),
         "`NetRandPPO(fm_share=0.25)`": randomized(fm_share=0.25),
     }
-    yield from race(contenders, options, rounds=6)
+    yield from with_counts(race(contenders, options, rounds=6), contenders, options, n_updates=3)
 
 
 def robust_training(options: Options) -> Rows:
@@ -208,12 +215,15 @@ def robust_training(options: Options) -> Rows:
     entry = read_entry(find_config("ppo_baseline"), env_id)
     settings = {key: value for key, value in entry.items() if key not in ("policy", "n_timesteps", "n_envs")}
 
+    n_steps = options.size(4, 1) * entry["n_envs"] * entry["n_steps"]
+
     def make(callback: RobustTrainingCallback | None) -> Callable[[], Any]:
         model = PPO(VisGenPolicy, envs.make_vec_env(env_id, n_envs=entry["n_envs"]), device=options.device, **settings)
-        return partial(model.learn, options.size(4, 1) * model.n_envs * model.n_steps, callback, reset_num_timesteps=False)
+        return partial(model.learn, n_steps, callback, reset_num_timesteps=False)
 
     contenders = {"`PPO`": make(None), "With `RobustTrainingCallback`, fully on": make(RobustTrainingCallback(warmup=(0, 0)))}
-    yield from race(contenders, options, rounds=5)
+    n_updates = n_steps // entry["batch_size"] * entry["n_epochs"]
+    yield from with_counts(race(contenders, options, rounds=5), contenders, options, n_updates)
 
 
 def fill(buffer: ReplayBuffer, n: int) -> ReplayBuffer:
@@ -225,7 +235,7 @@ def fill(buffer: ReplayBuffer, n: int) -> ReplayBuffer:
     return buffer
 
 
-def updater(options: Options, cnsn: bool, cuda_graph: bool = False, **acceleration: bool) -> Callable[[], Any]:
+def updater(options: Options, cnsn: bool, cuda_graph: bool | None = None, **acceleration: bool) -> Callable[[], Any]:
     """Makes one update of our DrQ-v2 each time that it is called."""
     model = drqv2_model(options.device, cnsn, cuda_graph=cuda_graph)
     model.set_logger(Logger(None, []))
@@ -237,27 +247,35 @@ def updater(options: Options, cnsn: bool, cuda_graph: bool = False, **accelerati
     return partial(model.train, 1, options.size(256))
 
 
+def race_updates(contenders: Contenders, options: Options) -> Rows:
+    rounds, warm_ups = (30, 8) if options.device == "cuda" else (4, 1)  # A CUDA graph is captured only after some.
+    return race(contenders, options, rounds, warm_ups, as_speed=True)
+
+
+def plain_buffer(options: Options) -> NStepReplayBuffer:
+    return fill(NStepReplayBuffer(2000, STACK, ACTIONS, options.device, n_steps=3), options.size(2000, 20))
+
+
 def update(options: Options) -> Rows:
     """One DrQ-v2 update of 256x9x84x84, with sampling"""
-    buffer = fill(NStepReplayBuffer(2000, STACK, ACTIONS, options.device, n_steps=3), options.size(2000, 20))
-    contenders = {"Plain PyTorch": partial(plain.DrQv2(buffer).update, options.size(256))}
-    for with_cnsn, name in [(False, "`DrQv2`"), (True, "`DrQv2` with CNSN")]:
-        contenders[name] = updater(options, with_cnsn)
-        if options.has_bfloat16:
-            contenders[f"{name}, in bfloat16"] = updater(options, with_cnsn, bfloat16=True)
+    buffer = plain_buffer(options)
+    for with_cnsn, suffix in [(False, ""), (True, " with CNSN")]:
+        contenders = {f"Plain PyTorch{suffix}": partial(plain.DrQv2(buffer, with_cnsn).update, options.size(256))}
         if options.device == "cuda":
-            contenders[f"{name}, as a CUDA graph"] = updater(options, with_cnsn, cuda_graph=True)
-    yield from race(contenders, options, rounds=4, as_speed=True)
+            contenders[f"`DrQv2`{suffix}, `cuda_graph=False`"] = updater(options, with_cnsn, cuda_graph=False)
+        contenders[f"`DrQv2`{suffix}"] = updater(options, with_cnsn)
+        if options.has_bfloat16:
+            contenders[f"`DrQv2`{suffix}, in bfloat16"] = updater(options, with_cnsn, bfloat16=True)
+        yield from with_counts(race_updates(contenders, options), contenders, options)
 
 
 def compiled_update(options: Options) -> Rows:
     """The same update with CNSN, compiled"""
-    contenders = {"Not compiled": updater(options, True), "Compiled": updater(options, True, compile=True)}
+    contenders = {"Plain PyTorch with CNSN": partial(plain.DrQv2(plain_buffer(options), True).update, options.size(256))}
+    contenders["`DrQv2` with CNSN, compiled"] = updater(options, True, compile=True)
     if options.has_bfloat16:
-        contenders["Compiled, in bfloat16"] = updater(options, True, compile=True, bfloat16=True)
-    if options.device == "cuda":
-        contenders["Compiled, in bfloat16, as a CUDA graph"] = updater(options, True, True, compile=True, bfloat16=True)
-    yield from race(contenders, options, rounds=5, as_speed=True)
+        contenders["`DrQv2` with CNSN, compiled, in bfloat16"] = updater(options, True, compile=True, bfloat16=True)
+    yield from race_updates(contenders, options)
 
 
 def distillation(options: Options) -> Rows:
@@ -270,7 +288,10 @@ def distillation(options: Options) -> Rows:
     distil(2)
     start = time.perf_counter()
     distil(n_updates)
-    yield "`robustify`", {"Updates per second": n_updates / (time.perf_counter() - start)}
+    rate = n_updates / (time.perf_counter() - start)
+    # The difference of two runs leaves the start out.
+    short, long = (counting.count(partial(distil, n), options.device) for n in (2, 2 + options.size(25)))
+    yield "`robustify`", {"Updates per second": rate, **{key: (long[key] - short[key]) / options.size(25) for key in long}}
 
 
 def replay(options: Options) -> Rows:
@@ -386,9 +407,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.device == "cuda" and not th.cuda.is_available():
         parser.error(f"torch {th.__version__} finds no CUDA device")
-    device = th.cuda.get_device_name() if args.device == "cuda" else "cpu"
-    machine = [device + " (tiny sizes)" * args.tiny, th.get_num_threads(), th.__version__]
-    print("On {}, with {} threads and torch {}".format(*machine))
+    device = provenance.processor(args.device) + " (tiny sizes)" * args.tiny
+    machine = [device, th.get_num_threads(), th.__version__, provenance.commit()]
+    print("On {}, with {} threads and torch {}, at commit {}".format(*machine))
     if args.tiny:
         th.compiler.set_stance("force_eager")
     for name in args.only:
