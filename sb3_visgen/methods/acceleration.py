@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import torch as th
 from sb3_contrib import TRPO
@@ -45,8 +46,11 @@ class AccelerationCallback(AttachedCallback):
         self._autocast = self.bfloat16 and has_fast_bfloat16(self.model.device)
         if self.bfloat16 and not self._autocast:
             warnings.warn("This device has no bfloat16 instructions, so the run stays in float32.", stacklevel=1)
-        encode = VisGenExtractor.encode
-        self._encode = th.compile(encode, backend=self.backend, dynamic=False) if self.compile else encode
+        self._encode: Callable[..., th.Tensor] = VisGenExtractor.encode
+        if self.compile:
+            # Otherwise Inductor gives narrow networks a memory format that cuDNN must convert at every convolution.
+            options: Any = {"force_layout_optimization": True} if self.backend == "inductor" else None
+            self._encode = th.compile(self._encode, backend=self.backend, dynamic=False, options=options)
 
     def _check_not_nested(self) -> None:
         """Nesting does no harm here."""

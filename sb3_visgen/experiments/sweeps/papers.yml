@@ -66,3 +66,17 @@ lee_appendix_j_cartpole:
 lee_appendix_j_hopper:
   methods: [trpo_baseline, trpo_netrand+mc]
   envs: [VisGen/Hopper-Dynamics-v0]
+
+# The papers' settings, cut short to minutes on one GPU
+
+short_cartpole: &short_dmc
+  methods: [drqv2_baseline, drqv2_cnsn]
+  envs: [VisGen/DMC-cartpole-swingup-v0]
+  n-timesteps: [50000]
+  episodes: [10]
+  no-analyses: []
+  train-args: ["--hyperparams \"callback:[{'sb3_visgen.AccelerationCallback':{'compile':True}}]\""]
+  eval-args: ["--no-video --splits color_hard"]
+short_walker:
+  <<: *short_dmc
+  envs: [VisGen/DMC-walker-walk-v0]
