@@ -67,7 +67,7 @@ lee_appendix_j_hopper:
   methods: [trpo_baseline, trpo_netrand+mc]
   envs: [VisGen/Hopper-Dynamics-v0]
 
-# The papers' settings, cut short to minutes on one GPU
+# The papers' settings, cut short for one GPU
 
 short_cartpole: &short_dmc
   methods: [drqv2_baseline, drqv2_cnsn]
@@ -75,8 +75,16 @@ short_cartpole: &short_dmc
   n-timesteps: [50000]
   episodes: [10]
   no-analyses: []
-  train-args: ["--hyperparams \"callback:[{'sb3_visgen.AccelerationCallback':{'compile':True}}]\""]
+  train-args: ["--hyperparams \"callback:[{'sb3_visgen.AccelerationCallback':{'compile':True,'bfloat16':True}}]\""]
   eval-args: ["--no-video --splits color_hard"]
 short_walker:
   <<: *short_dmc
   envs: [VisGen/DMC-walker-walk-v0]
+short_coinrun:
+  methods: [ppo_baseline, ppo_netrand+mc]
+  envs: [VisGen/CoinRun-Small-v0]
+  <<: &short_ppo {n-timesteps: [5000000], stochastic: [], no-analyses: []}
+short_starpilot:
+  methods: [ppo_baseline, ppo_cnsn]
+  envs: [VisGen/Procgen-starpilot-v0]
+  <<: *short_ppo
