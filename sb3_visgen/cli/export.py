@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sb3_visgen.cli.arguments import find_agent
 from sb3_visgen.export import export_agent
+from sb3_visgen.export.formats import find_exporter, is_our_onnx
 
 
 def run(argv: list[str]) -> None:
@@ -22,6 +23,7 @@ def run(argv: list[str]) -> None:
         help="take images as (height, width, channels), as most envs and cameras give them (default: as the policy does)",
     )
     parser.add_argument("--vec-normalize", type=Path, metavar="PKL", help="saved VecNormalize statistics (default: the run's)")
+    parser.add_argument("--drop-monte-carlo", action="store_true", help="export a policy with mc_samples as if it had none")
     parser.add_argument("--gym-packages", nargs="+", default=[], help="packages to import before the model is loaded")
     parser.set_defaults(env=None, wrappers=[])  # It makes no env.
     args = parser.parse_args(argv)
@@ -29,4 +31,8 @@ def run(argv: list[str]) -> None:
     path = args.output or agent.model_path.with_suffix(".onnx")
     if path.exists() and path.samefile(agent.model_path):
         raise ValueError(f"{path} is the model itself. Choose another --output.")
-    print(export_agent(agent.load("cpu"), path, vec_normalize=agent.statistics, channels_last=args.channels_last))
+    find_exporter(path)  # It says what is missing.
+    if args.output is None and path.exists() and not is_our_onnx(path):
+        raise FileExistsError(f"{path} exists, and is not known to be an earlier export. To replace it, name it as --output.")
+    options = {"channels_last": args.channels_last, "drop_monte_carlo": args.drop_monte_carlo}
+    print(export_agent(agent.load("cpu"), path, vec_normalize=agent.statistics, **options))

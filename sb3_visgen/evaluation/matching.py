@@ -1,7 +1,6 @@
 """Make an evaluation env show a model what it saw in training."""
 
 import copy
-import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,6 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     VecEnv,
@@ -23,13 +21,11 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_visgen.common.kept_statistics import kept_statistics, warn_if_normalized
+from sb3_visgen.common.kept_statistics import Normalization, find_statistics
 from sb3_visgen.common.observations import space_entries, space_shapes, to_entries
 from sb3_visgen.envs.vec_layers import layers
 from sb3_visgen.evaluation.episodes import SeedEachEpisode
 from sb3_visgen.evaluation.space_checks import check_spaces
-
-Normalization = VecNormalize | str | os.PathLike | None
 
 
 def unwrap_model(predictor: Any) -> Any:
@@ -117,21 +113,20 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
 
     They are copied from the model's training env if it has one, and else inferred from its observation space.
     """
-    model, given = unwrap_model(predictor), venv
+    model = unwrap_model(predictor)
     wanted = getattr(model, "observation_space", None)
     training_env = model.get_env() if hasattr(model, "get_env") else None
-    statistics = load_from_pkl(os.fspath(normalization)) if isinstance(normalization, str | os.PathLike) else normalization
-    if statistics is None and training_env is not None:
-        statistics = unwrap_vec_normalize(training_env)
-    if statistics is None and unwrap_vec_normalize(venv) is None:
-        statistics = kept_statistics(model)
-
-    if (own := unwrap_vec_normalize(venv)) is not None:
-        if statistics is not None and statistics.norm_obs:
+    own = unwrap_vec_normalize(venv)
+    statistics = find_statistics(model, normalization, own)
+    normalizes = statistics is not None and statistics.norm_obs
+    if own is None and normalization is not None and not normalizes:
+        # It changes nothing, but tells whoever plays this env next that the model needs no statistics.
+        venv = own = VecNormalize(venv, training=False, norm_obs=False, norm_reward=False)
+    if own is not None and (own.norm_obs or not normalizes):
+        if statistics is not None and normalizes:
             own.obs_rms = copy.deepcopy(statistics.obs_rms)
         statistics = None
-    elif statistics is None:
-        warn_if_normalized(model)
+    given = venv
 
     for layer in layers(training_env):
         fits = space_shapes(layer.venv.observation_space) == space_shapes(venv.observation_space)

@@ -1,61 +1,80 @@
-"""Compare an exported file with the model's own ``predict``."""
+"""Compare an exported file with the ``predict`` of the very model that was passed."""
 
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from sb3_visgen.common.observations import ONLY_KEY
-from sb3_visgen.export.formats import Runner, as_runner
+from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.export.copying import uncompiled
+from sb3_visgen.export.formats import Runner
 from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.export.scores import recorded_scores
 
 # The example that was traced has another size.
 _BATCH_SIZES = (1, 16)
 # The share of an output's size, or of 1 if that is more, by which it may differ
 _TOLERANCE = 1e-3
+# All scores below this mean the same.
+_RULED_OUT = -1e7
 
 
-def _predict(network: AgentNetwork, statistics: VecNormalize | None, inputs: Arrays) -> Arrays:
-    """What SB3's own wrappers and ``predict`` make of the inputs."""
+def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: AgentNetwork, inputs: Arrays) -> Arrays:
+    """What SB3's own wrappers and ``predict`` make of the network's inputs."""
     entries = {
         key: VecTransposeImage.transpose_image(array) if entry.transposed else array
         for key, entry, array in zip(network.keys, network.inputs, inputs.values(), strict=False)
     }
-    obs: Any = entries if isinstance(network.policy.observation_space, spaces.Dict) else entries[ONLY_KEY]
+    obs: Any = entries if isinstance(model.observation_space, spaces.Dict) else entries[ONLY_KEY]
     kwargs: dict[str, Any] = {"action_masks": inputs["action_masks"]} if network.masked else {}
     if network.recurrent:
-        kwargs = {"state": tuple(inputs[name].swapaxes(0, 1) for name in ("hidden", "cell"))}
+        kwargs = {"state": tuple(np.ascontiguousarray(inputs[name].swapaxes(0, 1)) for name in ("hidden", "cell"))}
         kwargs["episode_start"] = inputs["episode_start"]
-    action, state = network.policy.predict(statistics.normalize_obs(obs) if statistics else obs, deterministic=True, **kwargs)
-    return {"action": action} | {
-        name: part.swapaxes(0, 1) for name, part in zip(("next_hidden", "next_cell"), state or (), strict=False)
-    }
+    with (
+        eval_mode(model.policy),
+        recorded_scores(uncompiled(model.policy)) as scores,
+        th.compiler.set_stance("force_eager"),  # A compiled part would be compiled again for each batch size.
+        th.backends.cudnn.flags(enabled=False),  # On a GPU, its convolutions round by more than the tolerance.
+    ):
+        action, state = model.predict(statistics.normalize_obs(obs) if statistics else obs, deterministic=True, **kwargs)
+    outputs = {"action": action}
+    if scores and "scores" in network.output_names:
+        outputs["scores"] = scores[-1].cpu().numpy()
+    if network.recurrent and state is not None:
+        outputs["next_hidden"], outputs["next_cell"] = (part.swapaxes(0, 1) for part in state)
+    return outputs
 
 
-def largest_difference(run: Runner, network: AgentNetwork, statistics: VecNormalize | None) -> float:
+def largest_difference(run: Runner, model: BaseAlgorithm, statistics: VecNormalize | None, network: AgentNetwork) -> float:
     """Over all outputs for random inputs. It raises if that is more than rounding explains."""
     rng, largest = np.random.default_rng(0), 0.0
     for n in _BATCH_SIZES:
         inputs = network.sample(n, rng)
         actual = dict(zip(network.output_names, run(inputs), strict=True))
-        expected = _predict(network, statistics, inputs)
-        if "scores" in actual:
-            expected["scores"] = scores = as_runner(network)(inputs)[1]
+        expected = _predict(model, statistics, network, inputs)
+        for name, values in expected.items():
+            if actual[name].shape != values.shape:
+                raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
+        if "scores" in expected:
+            # A policy may rule an action out with a score of minus infinity.
+            actual["scores"], expected["scores"] = (np.maximum(side["scores"], _RULED_OUT) for side in (actual, expected))
             # Rounding may tip a tie either way.
-            tied = network.margins(scores) <= 2 * np.abs(actual["scores"] - scores).max() + 1e-6
+            rounding = np.abs(actual["scores"] - expected["scores"])[expected["scores"] > _RULED_OUT].max(initial=0)
+            tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
             expected["action"][tied] = actual["action"][tied]
         for name, values in expected.items():
             if not np.isfinite(values).all():
                 raise ValueError(f"the model's own `{name}` is not finite")
-            if actual[name].shape != values.shape:
-                raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
             difference = np.abs(actual[name] - values)
             allowed = _TOLERANCE * np.maximum(np.abs(values), 1) * (values.dtype.kind == "f")
             if not (difference <= allowed).all():
                 raise ValueError(
                     f"its `{name}` differs from the model's by {difference.max():.3g}. That happens if the policy draws "
-                    "random numbers in eval mode, branches on the values of tensors, or has its own way to choose actions"
+                    "random numbers in eval mode, branches on the batch size, or changes actions in a `predict` of its own"
                 )
             largest = max(largest, float(difference.max()))
     return largest

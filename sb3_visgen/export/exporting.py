@@ -1,27 +1,25 @@
 """The function that exports an agent."""
 
-import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecNormalize
 from torch.distributions import Distribution
 
-from sb3_visgen.common.files import atomic_write, check_writable
-from sb3_visgen.common.model_files import load_without_replay, model_bytes
+from sb3_visgen.common.files import atomic_write, check_writable, discard_drafts
+from sb3_visgen.common.kept_statistics import Normalization
 from sb3_visgen.common.random_streams import fork_global_rngs
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.common.temporary import exit_on_sigterm, patch
+from sb3_visgen.common.torch_agents import check_torch_weights
 from sb3_visgen.export.check import largest_difference
-from sb3_visgen.export.formats import as_runner, find_writer
-from sb3_visgen.export.inputs import find_statistics, make_inputs
+from sb3_visgen.export.copying import policy_on_cpu, uncompiled
+from sb3_visgen.export.formats import find_exporter
+from sb3_visgen.export.inputs import make_inputs, observation_statistics
 from sb3_visgen.export.network import AgentNetwork, Arrays
 
 Signature = dict[str, tuple[tuple[int, ...], str]]
@@ -55,16 +53,13 @@ def _signature(arrays: Arrays) -> Signature:
     return {name: (array.shape[1:], array.dtype.name) for name, array in arrays.items()}
 
 
-def _policy_on_cpu(model: BaseAlgorithm) -> Any:
-    """A copy that is not compiled. Exporting leaves placeholders in the attributes of SB3's distributions."""
-    with patch(model, "policy", getattr(model.policy, "_orig_mod", model.policy)):
-        policy: Any = load_without_replay(type(model), io.BytesIO(model_bytes(model)), "cpu").policy
-    if getattr(policy, "mc_samples", 0):
-        warnings.warn(
-            "Monte Carlo inference is random, so the file acts on clean images, as with `mc_samples=0`.", stacklevel=3
-        )
-        policy._predictor = None
-    return policy
+def _write(content: bytes, path: Path) -> None:
+    discard_drafts(path)  # Those of an export that was killed while it wrote
+    try:
+        with exit_on_sigterm(), atomic_write(path) as draft:
+            draft.write_bytes(content)
+    except OSError as error:
+        raise OSError(f"Cannot write the {len(content) / 1e6:,.1f} MB of {path}: {error}") from error
 
 
 @contextmanager
@@ -84,8 +79,9 @@ def export_agent(
     model: BaseAlgorithm,
     path: str | os.PathLike,
     *,
-    vec_normalize: VecNormalize | str | os.PathLike | None = None,
+    vec_normalize: Normalization = None,
     channels_last: bool | None = None,
+    drop_monte_carlo: bool = False,
 ) -> ExportResult:
     """
     Write a file that does what ``model.predict(deterministic=True)`` does, for any batch size, without SB3 or this package.
@@ -95,26 +91,35 @@ def export_agent(
 
     :param model: Any algorithm of SB3, sb3-contrib or this package
     :param path: The file, whose suffix sets the format: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2`` (``torch.export``)
-    :param vec_normalize: The ``VecNormalize`` of training, or its file. By default, that of the model's env.
+    :param vec_normalize: The ``VecNormalize`` of training, its file, or ``"none"``. By default, that of the
+        model's env.
     :param channels_last: Whether images of bytes come as (height, width, channels). By default, they come as the model's
         env gives them, or as in ``model.observation_space`` if it has no env.
+    :param drop_monte_carlo: Export a policy that has ``mc_samples`` as if it had none, so that it acts on clean images
     :return: The file's inputs and outputs, which print as a table
     """
     if not isinstance(model, BaseAlgorithm):
         raise ValueError(f"Only an algorithm, such as PPO, can be exported, not a {type(model).__name__}.")
-    write = find_writer(path := Path(path).expanduser())
+    check_torch_weights(model, "Exporting")
+    path = Path(path).expanduser()
+    export = find_exporter(path)
+    policy = uncompiled(model.policy)
+    if getattr(policy, "mc_samples", 0) and not drop_monte_carlo:
+        raise ValueError(
+            "This policy acts by Monte Carlo inference, which is random and cannot be exported. To export an agent that acts "
+            "on clean images, and may score less, pass `drop_monte_carlo=True` (in a command, --drop-monte-carlo)."
+        )
     check_writable(path)
-    statistics = find_statistics(model, vec_normalize)
-    with fork_global_rngs(0):  # Loading a model seeds them.
-        network = AgentNetwork(_policy_on_cpu(model), make_inputs(model, statistics, channels_last))
-        inputs = network.sample(3, np.random.default_rng(1))
-        with atomic_write(path) as draft, _exporting():
-            try:
-                outputs = dict(zip(network.output_names, as_runner(network)(inputs), strict=True))
-                run = write(network, tuple(map(th.tensor, inputs.values())), draft)
-                difference = largest_difference(run, network, statistics)
-            except OSError:
-                raise
-            except Exception as error:  # The exporters raise many types.
-                raise ValueError(f"This {type(model).__name__} cannot be exported to {path.name}: {error}") from error
-    return ExportResult(path, _signature(inputs), _signature(outputs), difference)
+    statistics = observation_statistics(model, vec_normalize)
+    inputs = make_inputs(model, statistics, channels_last)
+    with fork_global_rngs(0), _exporting(), ExitStack() as stack:
+        if drop_monte_carlo:
+            stack.enter_context(patch(policy, "_predictor", None))
+        try:
+            network = AgentNetwork(policy_on_cpu(policy), inputs)
+            content, run = export(network, tuple(map(th.tensor, network.example.values())))
+            difference = largest_difference(run, model, statistics, network)
+        except Exception as error:  # The exporters raise many types.
+            raise ValueError(f"This {type(model).__name__} cannot be exported to {path.name}: {error}") from error
+    _write(content, path)
+    return ExportResult(path, _signature(network.example), _signature(network.example_outputs), difference)

@@ -1,6 +1,5 @@
 """What SB3's wrappers do to an observation before the policy sees it, as modules."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,11 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import nn
 
 from sb3_visgen.common.images import MAX_RANGE
-from sb3_visgen.common.kept_statistics import kept_statistics, warn_if_normalized
+from sb3_visgen.common.kept_statistics import Normalization, find_statistics
 from sb3_visgen.common.observations import ONLY_KEY, space_entries, space_shapes
 from sb3_visgen.envs.vec_layers import layers
 
@@ -75,16 +73,10 @@ def _was_image(space: Any, normalize: VecNormalize | None) -> bool:
     return space == spaces.Box(-normalize.clip_obs, normalize.clip_obs, space.shape, np.float32)
 
 
-def find_statistics(model: BaseAlgorithm, given: VecNormalize | str | os.PathLike | None) -> VecNormalize | None:
+def observation_statistics(model: BaseAlgorithm, given: Normalization) -> VecNormalize | None:
     """The given ``VecNormalize``, or else the model's own, if it normalises observations."""
-    statistics = load_from_pkl(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
-    statistics = statistics or model.get_vec_normalize_env() or kept_statistics(model)
-    if statistics is None:
-        warn_if_normalized(model)
-        return None
-    if not isinstance(statistics, VecNormalize):
-        raise ValueError(f"The statistics must be a VecNormalize or its file, but {given} is a {type(statistics).__name__}.")
-    if not statistics.norm_obs:
+    statistics = find_statistics(model, given)
+    if statistics is None or not statistics.norm_obs:
         return None
     shapes, wanted = space_shapes(statistics.observation_space), space_shapes(model.observation_space)
     if any(shapes[key] != wanted.get(key) for key in _normalized_keys(statistics)):

@@ -141,7 +141,7 @@ def test_the_training_pipeline_is_carried_over(pipeline, tmp_path):
         == expected
     )
     if "stacked" in pipeline and statistics:
-        with pytest.warns(UserWarning, match="vec_normalize"):
+        with pytest.raises(ValueError, match="vec_normalize"):
             returns(PPO.load(tmp_path / "model"), EchoEnv(space))
 
 

@@ -1,13 +1,16 @@
 import copy
 import logging
+import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
-from stable_baselines3 import PPO, SAC, TD3
+from stable_baselines3 import DQN, PPO, SAC, TD3
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
@@ -110,11 +113,11 @@ def test_each_kind_of_action(algo, actions, kwargs, run, tmp_path):
 
 
 @pytest.mark.parametrize(("actions", "n_masks"), [(spaces.MultiDiscrete([2, 3]), 5), (spaces.MultiBinary(3), 6)])
-def test_masks(actions, n_masks, run, tmp_path):
+def test_masks(actions, n_masks, run, path):
     model = decisive(MaskablePPO("MlpPolicy", NoiseEnv(VECTOR, actions), seed=0))
-    export_agent(model, tmp_path / "agent.pt")
+    export_agent(model, path)
     obs, masks = np.stack([VECTOR.sample()] * 20), np.random.default_rng(0).random((20, n_masks)) < 0.6
-    action = run(tmp_path / "agent.pt", {"observation": obs, "action_masks": masks})[0]
+    action = run(path, {"observation": obs, "action_masks": masks})[0]
     np.testing.assert_array_equal(action, model.predict(obs, deterministic=True, action_masks=masks)[0])
     assert len(np.unique(action, axis=0)) > 1
 
@@ -128,7 +131,7 @@ def test_normalised_stacks_of_images_come_as_bytes(run, tmp_path):
     expected = model.predict(env.normalize_obs(obs.transpose(0, 3, 1, 2)), deterministic=True)[0]
     model.save(tmp_path / "model")
     env.save(tmp_path / "statistics.pkl")
-    with pytest.warns(UserWarning, match="trained under VecNormalize"):
+    with pytest.raises(ValueError, match="trained under VecNormalize"):
         export_agent(DrQ.load(tmp_path / "model"), tmp_path / "agent.pt")
     for agent, options in [
         (model, {}),
@@ -172,20 +175,110 @@ def test_a_file_that_acts_otherwise_is_not_kept(path):
     assert [file.read_text() for file in path.parent.iterdir()] == ["an earlier export"]
 
 
-def test_refusals_and_warnings(tmp_path):
+class RarelyBranching(FlattenExtractor):
+    def forward(self, observations):
+        return -observations if (observations == 100).all() else observations
+
+
+def test_torchscript_does_not_freeze_a_branch_that_random_inputs_never_take(tmp_path):
+    model = PPO("MlpPolicy", NoiseEnv(VECTOR), policy_kwargs=extractor_kwargs(RarelyBranching))
+    with pytest.raises(ValueError, match="reads values that depend on the inputs"):
+        export_agent(model, tmp_path / "agent.pt")
+
+
+class Adjusted(ActorCriticPolicy):
+    """Centres its observations, rules out the first action, and favours the last."""
+
+    def extract_features(self, obs, features_extractor=None):
+        return super().extract_features(obs - 102, features_extractor)
+
+    def get_distribution(self, obs):
+        return self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(self.extract_features(obs)))
+
+    def _get_action_dist_from_latent(self, latent_pi):
+        return self.action_dist.proba_distribution(self.action_net(latent_pi) + th.tensor([-th.inf, 0, 0.5]))
+
+
+def test_a_subclass_is_exported_with_all_that_it_overrides(path, run):
+    model = decisive(PPO(Adjusted, NoiseEnv(VECTOR), seed=0))
+    export_agent(model, path)
+    obs = np.random.default_rng(0).uniform(100, 104, (20, 3)).astype(np.float32)
+    action, scores = run(path, {"observation": obs})
+    np.testing.assert_array_equal(action, model.predict(obs, deterministic=True)[0])
+    assert set(action) == {1, 2}
+    th.testing.assert_close(th.tensor(scores).softmax(1), model.policy.get_distribution(th.tensor(obs)).distribution.probs)
+
+
+def swap_activation(policy):
+    policy.q_net.q_net[1] = th.nn.Tanh()
+
+
+def add_hook(policy):
+    policy.q_net.q_net.register_forward_hook(lambda module, inputs, values: -values)
+
+
+def compile_a_part(policy):
+    policy.q_net.q_net = th.compile(policy.q_net.q_net, backend="eager")
+
+
+@pytest.mark.parametrize("change", [swap_activation, add_hook, compile_a_part])
+def test_what_a_saved_model_would_forget_is_exported(change, run, tmp_path):
+    model = DQN("MlpPolicy", NoiseEnv(VECTOR), buffer_size=8, seed=0)
+    change(model.policy)
+    export_agent(model, tmp_path / "agent.pt")
+    obs = np.stack([VECTOR.low, VECTOR.high])
+    with th.no_grad():
+        th.testing.assert_close(th.tensor(run(tmp_path / "agent.pt", {"observation": obs})[1]), model.q_net(th.tensor(obs)))
+
+
+def test_the_check_asks_the_model_itself(tmp_path):
+    class Cautious(PPO):
+        def predict(self, *args, **kwargs):
+            action, state = super().predict(*args, **kwargs)
+            return action / 2, state
+
+    with pytest.raises(ValueError, match="`action` differs from the model's"):
+        export_agent(decisive(Cautious("MlpPolicy", NoiseEnv(VECTOR, ACTIONS), seed=0)), tmp_path / "agent.pt")
+
+
+def test_a_full_disk_gives_an_error_and_keeps_the_earlier_file(path, require):
+    resource = require("resource")
+    model = PPO("MlpPolicy", NoiseEnv(VECTOR), policy_kwargs={"net_arch": [800, 800]})
+    path.write_text("an earlier export")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"Cannot write the .* MB of .*{path.name}"):
+            export_agent(model, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["an earlier export"]
+
+
+def test_killed_exports_leave_no_drafts(tmp_path, monkeypatch):
+    (tmp_path / ".agent.0123abcd.draft.pt").write_text("what a SIGKILL has left")
+    monkeypatch.setattr(Path, "replace", lambda *args: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit):
+        export_agent(PPO("MlpPolicy", NoiseEnv(VECTOR)), tmp_path / "agent.pt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_refusals(tmp_path):
     model = PPO(NetRandPolicy, NoiseEnv(VECTOR), policy_kwargs={"mc_samples": 2})
     with pytest.raises(ValueError, match=r"\.onnx, \.pt"):
         export_agent(model, tmp_path / "agent.zip")
     with pytest.raises(ValueError, match="not a MonteCarloPredictor"):
         export_agent(MonteCarloPredictor(model), tmp_path / "agent.pt")
-    with pytest.warns(UserWarning, match="Monte Carlo"):
+    with pytest.raises(ValueError, match="Monte Carlo.*drop_monte_carlo"):
         export_agent(model, tmp_path / "agent.pt")
+    export_agent(model, tmp_path / "agent.pt", drop_monte_carlo=True)
+    assert model.policy._predictor.n_samples == 2
 
     model = PPO("MlpPolicy", VecFrameStack(VecNormalize(noise_envs(observation_space=VECTOR)), 2)).learn(0)
     with pytest.raises(ValueError, match="stacked after VecNormalize"):
         export_agent(model, tmp_path / "agent.pt")
     model.save(tmp_path / "model")
-    with pytest.warns(UserWarning, match="trained under VecNormalize"):
+    with pytest.raises(ValueError, match="trained under VecNormalize"):
         export_agent(PPO.load(tmp_path / "model"), tmp_path / "agent.pt")
 
 
@@ -195,6 +288,21 @@ def test_onnx_does_not_complain_that_torchvision_is_missing(require, tmp_path, m
     monkeypatch.setattr(logging.getLogger("torch.onnx"), "handlers", [caplog.handler])
     export_agent(PPO("MlpPolicy", noise_envs(observation_space=VECTOR)), tmp_path / "agent.onnx")
     assert "torchvision" not in caplog.text
+
+
+def test_the_command_writes_plain_onnx_and_replaces_only_its_own_by_default(require, tmp_path):
+    onnx, _ = require("onnx"), require("onnxscript")
+    PPO("MlpPolicy", NoiseEnv(VECTOR)).save(tmp_path / "agent")
+    command, path = ["export", str(tmp_path / "agent.zip")], tmp_path / "agent.onnx"
+    path.write_text("a file of the user's")
+    with pytest.raises(SystemExit, match="name it as --output"):
+        main(command)
+    assert path.read_text() == "a file of the user's"
+    main([*command, "--output", str(path)])
+    main(command)
+    file = onnx.load(path)
+    onnx.checker.check_model(file)
+    assert file.ir_version == 8 and b"sb3_visgen/export" not in path.read_bytes()
 
 
 def test_the_command_exports_a_run(run, require, tmp_path, capsys):
