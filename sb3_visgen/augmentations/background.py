@@ -6,9 +6,10 @@ from functools import reduce
 
 import numpy as np
 import torch as th
+import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation, per_sample
-from sb3_visgen.augmentations.textures import SIDE, read_textures
+from sb3_visgen.augmentations.textures import MAX_FRAME_SIDE, SIDE, read_textures
 from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.common.random_streams import is_traced, to_device
 
@@ -158,6 +159,8 @@ class Background(Augmentation):
 
     def _textures(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
         n_frames, n_colors, height, width = x.shape[1:]
+        if (longest := max(height, width)) > MAX_FRAME_SIDE:
+            height, width = max(height * MAX_FRAME_SIDE // longest, 1), max(width * MAX_FRAME_SIDE // longest, 1)
         side = max(height, width) * 3 // 2
         bank = self._read(self.folder, self.max_images, side, x.device)
         times, places = th.arange(n_frames, device=x.device) * side * 0.08 * draws[:, 1:2].square(), []
@@ -170,6 +173,8 @@ class Background(Augmentation):
             textures = th.from_numpy(windows.numpy()[image.numpy(), :, top.numpy(), left.numpy()]).to(x.dtype)
         else:
             textures = windows[image, :, top, left].to(x.dtype)
+        if longest > MAX_FRAME_SIDE:
+            textures = F.interpolate(textures.flatten(0, 1), x.shape[3:], mode="bilinear").unflatten(0, (-1, n_frames))
         # Each is also used as its negative, and darker.
         gain, inverted = per_sample((0.4 + 1.2 * draws[:, 6]).clamp(max=1)), per_sample(draws[:, 7] < 0.3)
         return textures.mul_(th.where(inverted, -gain, gain).to(x.dtype) / 255).add_((gain * inverted).to(x.dtype))

@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw, ImageOps
 from sb3_visgen.common.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
 
 SIDE = 128
+# Larger frames get enlarged textures, as more pixels would add no detail, and take gigabytes.
+MAX_FRAME_SIDE = 96
 _N_GENERATED = 1024
 _FRAMES_PER_VIDEO, _FRAME_STEP = 16, 10
 

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -69,10 +70,8 @@ def _to_8_bits(photo: Image.Image) -> Image.Image:
 def read_photo(path: Path, min_side: int) -> Image.Image:
     """An upright RGB photo, shrunk until its shorter side is about ``min_side``."""
     if path.suffix.lower() in _HEIF_SUFFIXES:
-        try:
-            from pillow_heif import register_heif_opener
-        except ImportError as error:
-            raise ImportError(f"{path} is a HEIC photo. To read those, run: pip install pillow-heif") from error
+        from pillow_heif import register_heif_opener
+
         register_heif_opener()
     with _reading(path), Image.open(path) as file:
         file.draft("RGB", (min_side, min_side))
@@ -83,17 +82,30 @@ def read_photo(path: Path, min_side: int) -> Image.Image:
     return photo.reduce(max(min(photo.size) // min_side, 1))
 
 
+def _upright(frame: Any, height: int, width: int) -> np.ndarray:
+    """Cameras store their sensor's picture, and a matrix that turns or mirrors it: (x, y) goes to (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels = frame.to_ndarray(format="rgb24", width=height, height=width, interpolation="BILINEAR").swapaxes(0, 1)
+        across, down = c, b
+    else:
+        pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="BILINEAR")
+        across, down = a, d
+    return np.ascontiguousarray(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+
+
 def loop_video(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
     """Upright, resized RGB frames, for ever. One frame is in memory at a time."""
     import av
 
     while True:
-        with _reading(path), av.open(str(path)) as container:
+        # Titles and comments may be in any encoding.
+        with _reading(path), av.open(str(path), metadata_errors="ignore") as container:
+            if not container.streams.video:
+                raise ValueError("it has no video track")
             frame = None
             for frame in container.decode(video=0):
-                turns = round(frame.rotation / 90)  # Phones store their sensor's picture, and how they were held.
-                rows, columns = (width, height) if turns % 2 else (height, width)
-                pixels = frame.to_ndarray(format="rgb24", width=columns, height=rows, interpolation="BILINEAR")
-                yield np.ascontiguousarray(np.rot90(pixels, turns))
+                yield _upright(frame, height, width)
             if frame is None:
                 raise ValueError("it has no frames")

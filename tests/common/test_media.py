@@ -1,10 +1,10 @@
 """Folders of photos and videos, as phones and cameras fill them."""
 
 import struct
-import sys
 
 import av
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -45,35 +45,46 @@ def test_what_is_left_out_is_named(tmp_path):
         assert names(tmp_path) == ["a.png"]
 
 
-def test_a_heic_photo_is_read_upright(tmp_path, require, monkeypatch):
+def test_a_heic_photo_is_read_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # To be turned clockwise, as a phone held upright writes it
-    require("pillow_heif").from_bytes("RGB", (128, 64), corner(64, 128).tobytes()).save(
-        tmp_path / "IMG_1.HEIC", exif=exif.tobytes()
-    )
+    pillow_heif.from_bytes("RGB", (128, 64), corner(64, 128).tobytes()).save(tmp_path / "IMG_1.HEIC", exif=exif.tobytes())
     (path,) = list_files(tmp_path, PHOTO_SUFFIXES)
     photo = np.asarray(read_photo(path, 64))
     assert photo.shape == (128, 64, 3) and white_quarters(photo) == [[False, True], [False, False]]
-    monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(ImportError, match=r"IMG_1.HEIC.*pip install pillow-heif"):
-        Backgrounds(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("cos", "sin", "expected"),
-    [(1, 0, [[1, 0], [0, 0]]), (0, 1, [[0, 1], [0, 0]]), (-1, 0, [[0, 0], [0, 1]]), (0, -1, [[0, 0], [1, 0]])],
+    "matrix", [*((x, 0, 0, y) for x in (1, -1) for y in (1, -1)), *((0, x, y, 0) for x in (1, -1) for y in (1, -1))]
 )
-def test_a_video_plays_as_it_was_held(cos, sin, expected, tmp_path):
+def test_a_video_plays_as_it_was_held_and_mirrored(matrix, tmp_path):
+    a, b, c, d = matrix
     path = tmp_path / "phone.mp4"
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate=5, width=64, height=32)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(corner(32, 64))) + stream.encode())
-    # The track header's matrix takes (x, y) to (x cos - y sin, x sin + y cos), where y points down.
+    # The track header's matrix takes (x, y) to (ax + cy, bx + dy), where y points down.
     content = bytearray(path.read_bytes())
-    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *(value << 16 for value in (cos, sin, 0, -sin, cos)))
+    struct.pack_into(">5i", content, content.index(b"tkhd") + 44, *(value << 16 for value in (a, b, 0, c, d)))
     path.write_bytes(content)
     frame = next(loop_video(path, 16, 24))
+    expected = [[(x, y) == (-a - c, -b - d) for x in (-1, 1)] for y in (-1, 1)]  # The white quarter was at (-1, -1).
     assert frame.shape == (16, 24, 3) and white_quarters(frame) == expected
+
+
+def test_a_comment_in_another_encoding_does_no_harm(tmp_path):
+    Image.fromarray(corner(32, 32)).save(tmp_path / "clip.gif", comment="café".encode("latin-1"))
+    assert white_quarters(next(loop_video(tmp_path / "clip.gif", 16, 16))) == [[True, False], [False, False]]
+
+
+def test_a_file_with_sound_alone_is_named(tmp_path):
+    with av.open(str(tmp_path / "song.mkv"), "w") as container:
+        stream = container.add_stream("pcm_s16le", rate=8000)
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), layout="mono")
+        frame.sample_rate = 8000
+        container.mux(stream.encode(frame) + stream.encode())
+    with pytest.raises(OSError, match=r"song\.mkv: it has no video track"):
+        Backgrounds(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+import torch as th
+from PIL import Image
+
+from sb3_visgen.augmentations import Background, textures
+
+
+@pytest.fixture
+def ramp(tmp_path):
+    """A folder with one photo, which gets brighter from left to right."""
+    Image.fromarray(np.tile(np.arange(0, 256, 2, dtype=np.uint8), (128, 1))).save(tmp_path / "ramp.png")
+    return tmp_path
+
+
+def replaced(folder, height, width):
+    """A stack of two black frames, after its background has been replaced."""
+    background = Background(folder, rng=np.random.default_rng(0))
+    return background(th.zeros(2, 6, height, width))
+
+
+def test_large_frames_get_the_small_ones_textures_enlarged(ramp, monkeypatch):
+    small, sides, read = replaced(ramp, 72, 96), [], textures._read_textures
+    monkeypatch.setattr(textures, "_read_textures", lambda *args: sides.append(args[2]) or read(*args))
+    large = replaced(ramp, 360, 480)
+    assert max(sides) == 144 and small.std() > 0.05
+    th.testing.assert_close(th.nn.functional.avg_pool2d(large, 5), small, atol=0.005, rtol=0)
