@@ -3,9 +3,10 @@
 import ctypes.util
 import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from sb3_visgen.envs.procgen.pools import BACKEND
 
@@ -16,6 +17,14 @@ GL_REMEDY = f"Without a display: sudo apt-get install {_EGL_PACKAGES}, and set M
 @cache
 def has_library(name: str) -> bool:
     return ctypes.util.find_library(name) is not None
+
+
+def _bundles_qt(package: str) -> bool:
+    """EnvPool's wheels bring their own Qt from 1.2.6 on, but those need Python 3.12."""
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        return False
+    return any(Path(spec.origin).parents[1].glob(f"{package}.libs/libQt*Gui*"))
 
 
 def has_display() -> bool:
@@ -37,14 +46,14 @@ class Requirements:
 
     :param extra: The extra of this package that installs ``modules``
     :param modules: Python packages
-    :param libraries: Shared libraries needed on Linux, with the Debian packages that hold them
+    :param qt: Whether the first of ``modules`` draws with Qt
     :param opengl: Whether MuJoCo must be able to render
     :param server: What the user must start, which cannot be checked from here
     """
 
     extra: str = ""
     modules: tuple[str, ...] = ()
-    libraries: dict[str, str] = field(default_factory=dict)
+    qt: bool = False
     opengl: bool = False
     server: str = ""
 
@@ -54,9 +63,8 @@ class Requirements:
         problems = [f'Python package {", ".join(absent)}: pip install ".[{self.extra}]" in the repository'] if absent else []
         if absent and self.extra == "dmc" and sys.version_info[:2] not in ((3, 11), (3, 12)):
             problems[0] += ", with Python 3.11 or 3.12"
-        for library, packages in self.libraries.items():
-            if sys.platform == "linux" and not has_library(library):
-                problems.append(f"system library lib{library}: sudo apt-get install {packages}")
+        if self.qt and sys.platform == "linux" and not _bundles_qt(self.modules[0]) and not has_library("Qt5Gui"):
+            problems.append("system library libQt5Gui: sudo apt-get install libqt5gui5")
         if self.opengl and sys.platform == "linux" and (problem := _opengl_problem()):
             problems.append(problem)
         return problems
@@ -67,7 +75,7 @@ class Requirements:
 
 
 NOTHING = Requirements()
-PROCGEN = Requirements("procgen", (BACKEND,), {"Qt5Gui": "libqt5gui5"} if BACKEND == "envpool" else {})
+PROCGEN = Requirements("procgen", (BACKEND,), qt=BACKEND == "envpool")
 DMC = Requirements("dmc", ("dm_control", "shimmy", "skimage"), opengl=True)
 MUJOCO = Requirements("dmc", ("dm_control", "labmaze"), opengl=True)
 HOPPER = Requirements("hopper", ("mujoco", "imageio"))

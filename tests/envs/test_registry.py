@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from importlib.machinery import ModuleSpec
 
 import gymnasium as gym
 import numpy as np
@@ -105,6 +106,35 @@ def test_an_optimizer_can_be_made_after_rendering(require):
     require("VisGen/Maze-v0")
     script = "import stable_baselines3 as sb3; print(sb3.A2C('CnnPolicy', 'sb3_visgen:VisGen/Maze-v0').learn(5).num_timesteps)"
     assert int(run_python("-c", script)) == 5
+
+
+AFTER_OTHER_RENDERING = """
+import os
+os.environ["MUJOCO_GL"] = "egl"
+import gymnasium, mujoco
+with mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 16, 16) as renderer:
+    renderer.render()
+    with gymnasium.make("sb3_visgen:VisGen/Hopper-Dynamics-v0", render_mode="rgb_array"):
+        import triton
+        print(renderer.render().shape)
+"""
+
+
+@pytest.mark.slow
+def test_an_env_can_be_made_after_another_library_has_started_opengl(require):
+    require("VisGen/Maze-v0"), require("triton")
+    assert run_python("-c", AFTER_OTHER_RENDERING).strip() == "(16, 16, 3)"
+
+
+@pytest.mark.parametrize("bundled", [False, True])
+def test_the_system_needs_qt_only_if_envpool_brings_none(bundled, tmp_path, monkeypatch):
+    (tmp_path / "envpool.libs").mkdir()
+    (tmp_path / "envpool.libs" / ("libQt6Gui-4e4eb355.so.6" if bundled else "libEGL-48f73270.so.1")).touch()
+    monkeypatch.setattr(requirements, "find_spec", lambda name: ModuleSpec(name, None, origin=f"{tmp_path}/{name}/x.py"))
+    monkeypatch.setattr(requirements, "has_library", lambda name: False)
+    monkeypatch.setattr(requirements.sys, "platform", "linux")
+    missing = requirements.Requirements("procgen", ("envpool",), qt=True).missing()
+    assert missing == ([] if bundled else ["system library libQt5Gui: sudo apt-get install libqt5gui5"])
 
 
 @pytest.mark.parametrize("env_id", [*FAMILIES, "VisGen/Carla-Highway-v0"])

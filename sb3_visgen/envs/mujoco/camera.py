@@ -4,12 +4,12 @@ import importlib
 import os
 import sys
 import warnings
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from sb3_visgen.common.checks import as_count
+from sb3_visgen.common.triton_import import import_triton
 from sb3_visgen.envs.requirements import GL_REMEDY, Requirements, has_display, has_library
 
 _MAX_IMAGE_SIZE = 2048
@@ -19,9 +19,7 @@ _MIN_UNSMOOTHED_SIZE = 64
 
 def prepare_opengl() -> None:
     """Without a display, choose EGL or OSMesa. MuJoCo's libraries would choose GLFW, and fail at the first frame."""
-    # PyTorch imports Triton with its first optimizer, which crashes the process if Mesa has loaded its own LLVM before.
-    if find_spec("triton") is not None:
-        importlib.import_module("triton")
+    import_triton()
     if sys.platform != "linux" or "MUJOCO_GL" in os.environ or has_display():
         return
     if backends := [name.lower() for name in ("EGL", "OSMesa") if has_library(name)]:
