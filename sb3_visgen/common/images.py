@@ -11,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.common.frame_stacks import with_frame_channels
 from sb3_visgen.common.image_kinds import COLOR, DEPTH, SEGMENTATION, is_rgbd, kind_by_name, kind_by_values
 from sb3_visgen.common.observations import space_entries
 
@@ -57,6 +58,7 @@ class ImageShape:
     # For policies that were pickled whole without them
     kind, key = COLOR, "observation"
     value_range: ValueRange | None = None
+    _has_been_bright = False
 
     def __init__(
         self,
@@ -148,7 +150,8 @@ class ImageShape:
     def check_colors(self, images: th.Tensor, value_range: ValueRange) -> None:
         """Raise if a batch has colours that are far outside the range, and would all become black or white."""
         planes = self.to_planes(images.detach().float())
-        low, high = (end.item() for end in (planes if self.is_all_color else planes[:, self.is_color().flatten()]).aminmax())
+        colors = planes if self.is_all_color else planes[:, self.is_color().flatten()]
+        low, high = (end.item() for end in colors.aminmax())
         if np.isnan(low):
             raise ValueError(f"The colours of {self.key!r} hold NaN. SB3's VecCheckNan finds the step that gives it.")
         black, white = value_range
@@ -159,10 +162,12 @@ class ImageShape:
                 f"The colours of {self.key!r} should lie between {black:g} and {white:g}, but go from {low:g} to {high:g}. "
                 f"{fix}, or make the env's values agree with its space."
             )
-        if white == 255 and 0 < high < 1 and self.value_range is None:
-            warnings.warn(
-                f"{self.key!r} is declared up to 255, but its colours stay below 1. If 1 is white, set `value_range`.",
-                stacklevel=1,
+        self._has_been_bright |= high > 1
+        is_dim = white == 255 and self.value_range is None and not self._has_been_bright
+        if is_dim and not th.equal(colors, colors.round()):
+            raise ValueError(
+                f"{self.key!r} is declared up to 255, but its colours lie between 0 and 1. "
+                "Set `value_range` to (0, 1) if 1 is white, and else to (0, 255)."
             )
 
     def to_planes(self, images: th.Tensor) -> th.Tensor:
@@ -275,9 +280,9 @@ def transposed_keys(space: spaces.Space) -> list[str]:
     return [key for key, shape in shapes.items() if shape[0] < min(shape[1:])]
 
 
-def model_layout(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def stated_layout(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """
-    The options for a model's own space: its extractor's, then its ``observation_layout``, then ``layout``.
+    The user's options for a model's own space: its extractor's, then its ``observation_layout``, then ``layout``.
 
     The last two may describe the images as the env gives them, before SB3 transposes them.
     """
@@ -287,3 +292,12 @@ def model_layout(model: Any, layout: Mapping[str, Any] | None = None) -> dict[st
         if transposed := transposed_keys(space):
             told["channels_first"] = firsts | dict.fromkeys(transposed, True)
     return layout_options(getattr(getattr(model, "policy", model), "features_extractor_kwargs", None)) | told
+
+
+def model_layout(model: Any, layout: Mapping[str, Any] | None = None, env: Any = None) -> dict[str, Any]:
+    """
+    All that is known of a model's own space: the :func:`stated_layout`, and what the wrappers of its env tell.
+
+    :param env: The env in which it acts, if that is not its training env
+    """
+    return with_frame_channels(stated_layout(model, layout), getattr(model, "env", None) if env is None else env)

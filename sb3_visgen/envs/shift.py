@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_visgen.common.checks import own_arguments
+from sb3_visgen.common.frame_stacks import with_frame_channels
 from sb3_visgen.common.images import ValueRange, layout_options
 from sb3_visgen.common.observations import from_entries, take_rows, to_entries
 from sb3_visgen.envs.effects import SHIFTS, ShiftFunction
@@ -99,7 +100,8 @@ class VisualShift(gym.Wrapper, gym.utils.RecordConstructorArgs):
         arguments = own_arguments(locals(), "env")
         gym.utils.RecordConstructorArgs.__init__(self, **arguments)
         gym.Wrapper.__init__(self, as_env(env))
-        self._shifter = _shifter(self.observation_space, arguments, layout_options(arguments))
+        layout = with_frame_channels(layout_options(arguments), self.env)
+        self._shifter = _shifter(self.observation_space, arguments, layout)
         self.shift, self.strength, self.visual_shift = shift, self._shifter.strength, self._shifter.name
         self._rng = self._shifter.generator(None)
 

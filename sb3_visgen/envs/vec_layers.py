@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from sb3_visgen.common.frame_stacks import with_frame_channels
 from sb3_visgen.common.temporary import patch
 
 # SB3's wrappers that prepare frames for a policy, and those that only watch
@@ -93,7 +94,8 @@ def _split(venv: VecEnv) -> tuple[VecEnv, list[VecEnvWrapper]]:
 
 
 def frame_layout(venv: VecEnv, layout: Mapping[str, Any]) -> dict[str, Any]:
-    """Of the options that describe its observations, those that still hold where :func:`wrap_frames` meets them."""
+    """The options that describe its observations where :func:`wrap_frames` meets them, from those that describe its own."""
+    layout = with_frame_channels(layout, venv)
     transposed = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in _split(venv)[1])
     return {name: value for name, value in layout.items() if not (transposed and name == "channels_first")}
 

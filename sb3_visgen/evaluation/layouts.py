@@ -5,7 +5,7 @@ from typing import Any
 
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_visgen.common.images import ImageShape, check_layout, image_shapes, model_layout
+from sb3_visgen.common.images import ImageShape, check_layout, image_shapes, model_layout, stated_layout
 from sb3_visgen.common.observations import space_entries
 
 
@@ -17,7 +17,7 @@ def _byte_images(model: Any) -> dict[str, Any]:
 
 def env_layout(model: Any, layout: Mapping[str, Any]) -> dict[str, Any]:
     """The options that describe the env: those given, and what else the model knows that holds before a transposition."""
-    known = model_layout(model)
+    known = stated_layout(model)
     if _byte_images(model):
         known.pop("channels_first", None)
     return known | check_layout(layout)

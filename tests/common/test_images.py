@@ -2,6 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import PPO
 
@@ -13,7 +14,7 @@ from sb3_visgen import (
     preview_augmentation,
     robustify,
 )
-from sb3_visgen.common.images import LAYOUT_OPTIONS, image_shapes, model_layout
+from sb3_visgen.common.images import LAYOUT_OPTIONS, ImageShape, image_shapes, model_layout
 from tests.support.models import IMAGE, NoiseEnv, extractor_kwargs
 
 
@@ -104,3 +105,14 @@ def test_a_call_beats_the_model_s_description_which_beats_its_extractor_s():
     model.observation_layout = {"frame_channels": 3, "value_range": (0, 9)}
     layout = model_layout(model, {"value_range": (0, 99), "depth_keys": None})
     assert layout == {"frame_channels": 3, "channels_first": True, "depth_keys": [], "value_range": (0, 99)}
+
+
+def test_colours_up_to_1_in_a_space_up_to_255_are_refused_but_a_fade_to_black_is_not():
+    space = spaces.Box(0, 255, (3, 16, 16))
+    dim = th.linspace(0, 1, 768).view(1, 3, 16, 16)
+    with pytest.raises(ValueError, match="its colours lie between 0 and 1"):
+        ImageShape(space).check_colors(dim, (0, 255))
+    ImageShape(space, value_range=(0, 255)).check_colors(dim, (0, 255))
+    shape = ImageShape(space)
+    for images in (0 * dim, 255 * dim, dim):
+        shape.check_colors(images, (0, 255))

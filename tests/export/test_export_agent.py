@@ -269,7 +269,7 @@ def test_refusals(tmp_path):
         export_agent(model, tmp_path / "agent.zip")
     with pytest.raises(ValueError, match="not a MonteCarloPredictor"):
         export_agent(MonteCarloPredictor(model), tmp_path / "agent.pt")
-    with pytest.raises(ValueError, match="Monte Carlo.*drop_monte_carlo"):
+    with pytest.raises(ValueError, match=r"Monte Carlo.*drop_monte_carlo"):
         export_agent(model, tmp_path / "agent.pt")
     export_agent(model, tmp_path / "agent.pt", drop_monte_carlo=True)
     assert model.policy._predictor.n_samples == 2

@@ -175,8 +175,8 @@ def test_colours_outside_their_range_are_refused_and_not_flattened(space, value,
         extractor(images)
 
 
-def test_colours_that_fill_a_sliver_of_their_range_get_a_warning():
-    with pytest.warns(UserWarning, match="stay below 1.*`value_range`"):
+def test_colours_that_fill_a_sliver_of_their_range_are_refused():
+    with pytest.raises(ValueError, match=r"between 0 and 1.*`value_range`"):
         augment(spaces.Box(0, 255, RGB.shape), INVERT, th.rand(2, *RGB.shape))
 
 
