@@ -1,9 +1,11 @@
 """Work with the wrappers of any ``VecEnv``, including adapters around native pools."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
@@ -35,6 +37,12 @@ def layers(venv: Any) -> Iterator[VecEnvWrapper]:
         yield venv
 
 
+def innermost(venv: VecEnv) -> Any:
+    """What is beneath all wrappers. Under an adapter that is its pool, which need not be a VecEnv."""
+    wrapper = next(layers(venv), None)
+    return venv if wrapper is None else wrapper.venv
+
+
 def attribute(venv: VecEnv, name: str, index: int = 0) -> Any:
     """An attribute of one of the envs, or None if they lack it."""
     return venv.get_attr(name, index)[0] if venv.has_attr(name) else None
@@ -54,8 +62,16 @@ class _Completed(VecEnvWrapper):
         return observations, np.asarray(rewards), np.asarray(dones, dtype=bool), list(infos)
 
     def seed(self, seed: int | None = None) -> list[None]:
-        with suppress(*_LEFT_OUT):
+        try:
             self.venv.seed(seed)
+        except _LEFT_OUT as error:
+            if isinstance(pool := innermost(self.venv), gym.vector.VectorEnv):
+                pool.reset(seed=seed)  # That is how Gymnasium's are seeded, and later resets draw on from there.
+            else:
+                warnings.warn(
+                    f"This VecEnv cannot be seeded ({error!r}), so every split and every call plays other episodes.",
+                    stacklevel=1,
+                )
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
@@ -78,8 +94,8 @@ class _Completed(VecEnvWrapper):
 
     @property
     def unwrapped(self) -> VecEnv:
-        innermost = next(layers(self))
-        return innermost.venv if isinstance(innermost.venv, VecEnv) else innermost
+        adapter = next(layers(self))
+        return adapter.venv if isinstance(adapter.venv, VecEnv) else adapter
 
 
 def _split(venv: VecEnv) -> tuple[VecEnv, list[VecEnvWrapper]]:
@@ -127,9 +143,8 @@ def frames_wrapped(venv: VecEnv, wrapper: Callable[[VecEnv], VecEnv]) -> Iterato
 
 
 def _is_complete(venv: VecEnv) -> bool:
-    wrappers = list(layers(venv))
-    core = wrappers[0].venv if wrappers else venv
-    return isinstance(core, DummyVecEnv | SubprocVecEnv) or any(isinstance(layer, _Completed) for layer in wrappers)
+    is_stock = isinstance(innermost(venv), DummyVecEnv | SubprocVecEnv)
+    return is_stock or any(isinstance(layer, _Completed) for layer in layers(venv))
 
 
 def complete(venv: VecEnv) -> VecEnv:

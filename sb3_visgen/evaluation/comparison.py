@@ -73,7 +73,7 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
             for row, name in zip(rows, self._first, strict=True):
                 split = result[name]
                 row.append(with_interval(split.mean, split.interval) + result._remark(name))
-                row.append(with_interval(split.success_rate, percent=True))
+                row.append(with_interval(split.success_rate, split.success_interval, percent=True))
                 row.append(with_interval(self.retained(agent, name), self.retained_interval(agent, name), percent=True))
         title = f'Each share kept is relative to the return of "{next(iter(self))}" in "{self._first.seen}".'
         return filled_columns(header, rows, title if self._reference.mean > 0 else "")

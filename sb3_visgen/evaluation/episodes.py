@@ -21,6 +21,10 @@ GAME_OVER = "was_real_done"
 _ATARI_WRAPPERS = (EpisodicLifeEnv, ClipRewardEnv)
 # EnvPool's Atari games tell the truth in these keys of `info`.
 _POOL_KEYS = {"elapsed_step", "lives", "reward", "terminated"}
+_OTHER_PROCESSES = (
+    "These returns may be the clipped rewards of single lives, not the scores of games, as the Atari wrappers are in "
+    "other processes. Put a Monitor inside them and use no VecMonitor, as `make_atari_env` does, or use a DummyVecEnv."
+)
 
 
 class Episode(NamedTuple):
@@ -100,11 +104,13 @@ class Scoreboard(VecEnvWrapper):
     def __init__(self, venv: VecEnv, ledgers: list[_Ledger | None]) -> None:
         super().__init__(venv)
         self._ledgers = ledgers
+        # Whether the game is out of reach, so that scores are those of lives, or sums of clipped rewards
+        self.has_partial_scores = False
         self._monitored = is_vecenv_wrapped(venv, VecMonitor) or venv.env_is_wrapped(Monitor)[0]
         self._hidden_lives = None in ledgers and venv.env_is_wrapped(EpisodicLifeEnv)[0]
         has_own_monitor = venv.env_is_wrapped(Monitor)[0] and not is_vecenv_wrapped(venv, VecMonitor)
         if None in ledgers and not has_own_monitor and any(venv.env_is_wrapped(kind)[0] for kind in _ATARI_WRAPPERS):
-            _warn_of_hidden_scores()
+            self._note_partial_scores(_OTHER_PROCESSES)
 
     def reset(self) -> VecEnvObs:
         observations = self.venv.reset()
@@ -141,20 +147,16 @@ class Scoreboard(VecEnvWrapper):
             return None
         if pooled and not info["terminated"] and info["lives"] < self._lives[env]:
             # The pool's `reset` begins a new game, so the other lives are never played.
-            warnings.warn("These returns are of single lives. Evaluate in a pool with `episodic_life=False`.", stacklevel=1)
+            self._note_partial_scores("These returns are of single lives. Evaluate in a pool with `episodic_life=False`.")
         if self._monitored and "episode" in info and not pooled:
             if self._hidden_lives and 0 < info.get("lives", 0) < self._lives[env]:
-                _warn_of_hidden_scores()
+                self._note_partial_scores(_OTHER_PROCESSES)
             return float(info["episode"]["r"]), int(info["episode"]["l"])
         return self.score(env), int(self.steps[env])
 
-
-def _warn_of_hidden_scores() -> None:
-    warnings.warn(
-        "These returns may be the clipped rewards of single lives, not the scores of games, as the Atari wrappers are in "
-        "other processes. Put a Monitor inside them and use no VecMonitor, as `make_atari_env` does, or use a DummyVecEnv.",
-        stacklevel=2,
-    )
+    def _note_partial_scores(self, message: str) -> None:
+        self.has_partial_scores = True
+        warnings.warn(message, stacklevel=1)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from sb3_visgen.common.images import Layout
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.episodes import Scoreboard, keep_score
+from sb3_visgen.evaluation.games import Games, declared_games, game_episode, join_twins
 from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import open_matching_env, play, policy_of, preserve_training_state
@@ -33,6 +34,12 @@ def describe_env(venv: VecEnv) -> dict[str, Any]:
     return {"env": name} | {key: str(value) for key, value in found.items()}
 
 
+def _owing_rows(board: Scoreboard, games: Games, n_episodes: int) -> list[int]:
+    """Each game owes a fixed number of episodes. Taking the first to finish would favour short ones."""
+    owed = [len(range(index, n_episodes, len(games))) for index in range(len(games))]
+    return [row for rows, count in zip(games, owed, strict=True) for row in rows if len(board.episodes[row]) < count]
+
+
 def _run_episodes(
     model: PolicyPredictor,
     board: Scoreboard,
@@ -43,12 +50,13 @@ def _run_episodes(
     clip: Clip,
     min_steps: int,
 ) -> SplitResult:
-    # Each env owes a fixed number of episodes. Taking the first to finish would favour short ones.
-    owed = [len(range(env, n_episodes, board.num_envs)) for env in range(board.num_envs)]
+    games = declared_games(board)
     step_limit = max(step_limit, attribute(board, "_max_episode_steps") or 0)
     for n_steps, _ in enumerate(play(model, board, seed, deterministic), 1):
         clip.add_score(board)
-        owing = [env for env, count in enumerate(owed) if len(board.episodes[env]) < count]
+        if not _owing_rows(board, games, n_episodes):
+            games = join_twins(board, games, board.episodes)
+        owing = _owing_rows(board, games, n_episodes)
         if not owing and (n_steps >= min_steps or not clip.frames):
             break
         if owing and board.steps[owing].max() >= step_limit:
@@ -56,7 +64,10 @@ def _run_episodes(
                 f"An episode has not ended after {step_limit:,} steps. If the task has no end, give it one with "
                 "gymnasium.wrappers.TimeLimit, which may also be longer than that."
             )
-    episodes = [board.episodes[number % board.num_envs][number // board.num_envs] for number in range(n_episodes)]
+    episodes = []
+    for number in range(n_episodes):
+        turn, game = divmod(number, len(games))
+        episodes.append(game_episode([board.episodes[row][turn] for row in games[game]]))
     returns, lengths, successes = map(list, zip(*episodes, strict=True))
     if not all(map(math.isfinite, returns)):
         raise ValueError("The env has given a reward that is NaN or infinite, so there is no return to report.")
@@ -92,12 +103,13 @@ def evaluate_generalization(
         env, gives that env and the shifted versions of it that ``shifted_envs`` makes. A dict ``{name: env}`` gives those that
         you name, and the seen one is ``train``, or else the first. Each env may be plain, vectorised, or a function that
         makes one.
-    :param n_eval_episodes: Episodes per split
+    :param n_eval_episodes: Episodes per split. A game of several agents is one episode, with the mean of their returns.
     :param deterministic: Whether to take the most likely actions
     :param seed: Episode ``k`` of each split has ``seed + k``. A ``VecEnv`` is seeded once.
     :param n_envs: Copies of an id, or of a function's plain env, to play at once. It does not change the episodes.
     :param env_kwargs: Further arguments for an id
-    :param vec_normalize: Statistics, or the path of saved ones, for a model that has no training env
+    :param vec_normalize: Statistics, or the path of saved ones, for a model that has no training env. ``"none"`` says
+        that its observations were not normalised.
     :param video_length: Steps of each split to keep for pictures and videos, or 0 for none. If the episodes are shorter,
         it plays on. By default it keeps up to 125 of the steps that it plays anyway.
     :param step_limit: An episode that has not ended after this many steps is an error, unless its ``TimeLimit`` is longer
@@ -117,7 +129,7 @@ def evaluate_generalization(
         n_envs = default_n_envs(envs, n_eval_episodes) if isinstance(envs, str) else 1
     with preserve_training_state(model, seed):
         sources = env_sources(envs, env_kwargs, described)
-    splits, clips, distilled_on = {}, {}, []
+    splits, clips, distilled_on, partial_scores = {}, {}, [], []
     for name, source in sources.items():
         clips[name] = clip = Clip(VIDEO_LENGTH if video_length is None else video_length, described)
         with (
@@ -126,9 +138,15 @@ def evaluate_generalization(
             keep_score(venv) as board,
         ):
             splits[name] = _run_episodes(model, board, n_eval_episodes, seed, deterministic, step_limit, clip, min_steps)
+            if board.has_partial_scores:
+                partial_scores.append(name)
             if (envs_met := getattr(unwrap_model(model), "distilled_on", [])) and len(identity := describe_env(venv)) > 1:
                 distilled_on += [name] * (identity in envs_met)
-    settings = {"deterministic": deterministic, "seed": seed} | ({"distilled_on": distilled_on} if distilled_on else {})
+    settings: dict[str, Any] = {"deterministic": deterministic, "seed": seed}
+    if distilled_on:
+        settings["distilled_on"] = distilled_on
+    if partial_scores:
+        settings["partial_scores"] = partial_scores
     result = GeneralizationResult(splits, settings)
     result._clips = clips
     return result

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_visgen.common.observations import to_entries
 from sb3_visgen.common.random_streams import fork_global_rngs
 from sb3_visgen.common.temporary import eval_mode, patch
+from sb3_visgen.common.torch_agents import has_torch_weights
 from sb3_visgen.envs.shift import EnvSource, as_env, is_factory
 from sb3_visgen.envs.vec_layers import attribute, complete
 from sb3_visgen.evaluation.episodes import GAME_OVER
@@ -103,7 +104,7 @@ def _refusing_nan(policy: Any, observations: Any) -> Any:
     if not keys:
         return nullcontext()
     message = f"The env has given NaN or infinite values in {', '.join(map(repr, keys))}"
-    if not isinstance(policy, th.nn.Module):
+    if not has_torch_weights(policy):
         warnings.warn(f"{message}, on which the agent may be acting blindly.", stacklevel=1)
         return nullcontext()
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -58,8 +58,12 @@ class SplitResult:
         """The 95% interval of the success rate."""
         return None if self.successes is None else rate_interval(sum(self.successes), len(self.successes))
 
+    def _interval_against(self, seen: "SplitResult", statistic: Callable[..., np.ndarray]) -> Interval | None:
+        """Episode ``k`` has the same seed in both. If an env ignores that, the pairs are arbitrary, which is still valid."""
+        return bootstrap_interval([seen.returns, self.returns], statistic, paired=len(seen.returns) == len(self.returns))
+
     def _gap_interval(self, seen: "SplitResult") -> Interval | None:
-        return bootstrap_interval([seen.returns, self.returns], lambda a, b: a.mean(-1) - b.mean(-1))
+        return self._interval_against(seen, lambda a, b: a.mean(-1) - b.mean(-1))
 
     def _share_of(self, seen: "SplitResult") -> float | None:
         return self.mean / seen.mean if seen.mean > 0 else None
@@ -67,7 +71,7 @@ class SplitResult:
     def _share_interval(self, seen: "SplitResult") -> Interval | None:
         if (seen.interval or (0, 0))[0] <= 0:
             return None
-        return bootstrap_interval([seen.returns, self.returns], lambda a, b: b.mean(-1) / a.mean(-1))
+        return self._interval_against(seen, lambda a, b: b.mean(-1) / a.mean(-1))
 
 
 class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
@@ -138,7 +142,8 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
         return {"": self}
 
     def _remark(self, split: str) -> str:
-        return "" if split in self.unseen or split == self.seen else " (seen in robustify)"
+        remark = "" if split in self.unseen or split == self.seen else " (seen in robustify)"
+        return remark + (" (lives or clipped rewards)" if split in self.settings.get("partial_scores", ()) else "")
 
     def _table(self) -> Table:
         rows = []

@@ -9,14 +9,18 @@ from stable_baselines3.common.preprocessing import is_image_space, maybe_transpo
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_visgen.common.images import MAX_RANGE
 from sb3_visgen.common.observations import from_entries, space_entries, space_shapes, to_entries
 from sb3_visgen.evaluation.layouts import model_images
 
 Range = tuple[float, float]
 
+# Finite bounds that differ by this factor are in other units, such as metres and millimetres.
+_OTHER_UNITS = 10
+
 
 def check_spaces(venv: VecEnv, model: Any) -> VecEnv:
-    """Raise if the shapes differ. If only types or bounds do, the result checks the units at each reset."""
+    """Raise if the shapes or the actions differ. If only types or bounds do, the result checks the units at each reset."""
     wanted, given = space_entries(model.observation_space), space_entries(venv.observation_space)
     if wanted.keys() != given.keys() or not all(_fits(given[key], wanted[key]) for key in wanted):
         raise ValueError(
@@ -24,12 +28,8 @@ def check_spaces(venv: VecEnv, model: Any) -> VecEnv:
             f"{space_shapes(venv.observation_space)}. Resize, stack and wrap the env as in training."
         )
     actions = getattr(model, "action_space", venv.action_space)
-    if actions != venv.action_space:
-        message = f"The model acts in {actions}, but the env in {venv.action_space}."
-        if not _may_act_in(actions, venv.action_space):
-            raise ValueError(message)
-        if not isinstance(actions, spaces.Box) or _differing_ranges(actions, venv.action_space):
-            warnings.warn(message, stacklevel=1)
+    if not _mean_the_same(actions, venv.action_space):
+        raise ValueError(f"The model acts in {actions}, but the env in {venv.action_space}. Wrap the env as in training.")
     return venv if wanted == given else _UnitCheck(venv, model)
 
 
@@ -38,10 +38,15 @@ def _fits(given: Any, wanted: Any) -> bool:
     return given.shape == wanted.shape or (is_image_space(wanted) and given.shape == (*wanted.shape[1:], wanted.shape[0]))
 
 
-def _may_act_in(own: Any, env: Any) -> bool:
+def _mean_the_same(own: Any, env: Any) -> bool:
+    """For action spaces. An env that takes any value, as under Gymnasium's ``ClipAction``, says nothing of its units."""
+    if isinstance(own, spaces.Box) and isinstance(env, spaces.Box) and own.shape == env.shape:
+        return _differing_ranges(own, env) is None or not (env.is_bounded("below") or env.is_bounded("above"))
     if isinstance(own, spaces.Discrete) and isinstance(env, spaces.Discrete):
-        return bool(own.n <= env.n)
-    return type(own) is type(env) and own.shape == env.shape
+        return bool(own.n == env.n)
+    if isinstance(own, spaces.MultiDiscrete) and isinstance(env, spaces.MultiDiscrete):
+        return np.array_equal(own.nvec, env.nvec)
+    return bool(own == env)
 
 
 def _differing_ranges(first: Any, second: Any) -> tuple[Range, Range] | None:
@@ -106,5 +111,8 @@ class _UnitCheck(VecEnvWrapper):
         # A depth or a position may keep its units under other bounds, and an unbounded picture may too.
         shape = model_images(self._model).get(key)
         if shape is not None and shape.is_all_color and (np.isfinite(ranges).all() or wanted.dtype.kind != given.dtype.kind):
+            raise ValueError(message)
+        narrow, wide = sorted(high - low for low, high in ranges)
+        if _OTHER_UNITS * narrow <= wide < MAX_RANGE:
             raise ValueError(message)
         warnings.warn(message, stacklevel=1)

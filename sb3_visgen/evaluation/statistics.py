@@ -10,11 +10,14 @@ from scipy import stats
 Interval = tuple[float, float]
 
 
-def bootstrap_interval(samples: Sequence[ArrayLike], statistic: Callable[..., np.ndarray]) -> Interval | None:
+def bootstrap_interval(
+    samples: Sequence[ArrayLike], statistic: Callable[..., np.ndarray], paired: bool = False
+) -> Interval | None:
     """
-    The percentile interval of a statistic, resampling each sample by itself. None if any has a single value.
+    The percentile interval of a statistic. None if any sample has a single value.
 
     :param statistic: Takes one array per sample, and reduces their last axis
+    :param paired: Draw the same places of every sample, rather than resample each by itself
     """
     arrays = [np.asarray(sample, dtype=float) for sample in samples]
     if min(map(len, arrays)) < 2:
@@ -22,7 +25,8 @@ def bootstrap_interval(samples: Sequence[ArrayLike], statistic: Callable[..., np
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Of ratios that are not finite
         options = {"n_resamples": 2000, "batch": 200, "method": "percentile", "random_state": np.random.default_rng(0)}
-        low, high = stats.bootstrap(arrays, lambda *resampled, axis: statistic(*resampled), **options).confidence_interval
+        result = stats.bootstrap(arrays, lambda *resampled, axis: statistic(*resampled), paired=paired, **options)
+    low, high = result.confidence_interval
     return (float(low), float(high)) if np.isfinite([low, high]).all() else None
 
 

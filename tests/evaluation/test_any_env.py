@@ -19,7 +19,7 @@ from sb3_visgen.envs import shifted_envs
 from tests.support.models import NoiseEnv
 from tests.support.pools import Pool, PoolVecEnv, PoolWrapper
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(render_mode|Monitor|Treating image space)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(render_mode|Monitor|Treating image space|cannot be seeded)")
 RGB = spaces.Box(0, 255, (16, 16, 3), np.uint8)
 GRID = [
     "train",
@@ -138,6 +138,7 @@ def floats(high, low=0, dtype=np.float32):
         (Echo(floats(255)), Echo(floats(255), declared=floats(1))),
         (Echo(floats(1)), Echo(floats(1), declared=floats(np.inf, -np.inf))),
         (Echo(), Echo(actions=spaces.Box(-100, 100, (1,), np.float64))),
+        (Echo(), gym.wrappers.ClipAction(Echo())),
     ],
 )
 def test_other_types_and_wrongly_declared_bounds_score_as_in_sb3(trained, evaluated):
@@ -159,9 +160,25 @@ def test_colours_in_other_units_are_refused(trained, evaluated, learn):
         score(agent(Echo(trained), learn), Echo(evaluated))
 
 
-def test_other_bounds_of_a_vector_get_a_warning():
+def test_a_vector_may_have_other_bounds_but_not_other_units():
+    model = agent(Echo(spaces.Box(0, 255, (5,))))
     with pytest.warns(UserWarning, match="from 0 to 255, but the env"):
-        score(agent(Echo(spaces.Box(0, 255, (5,)))), Echo(spaces.Box(0, 1, (5,))))
+        score(model, Echo(spaces.Box(0, 400, (5,))))
+    with pytest.raises(ValueError, match="from 0 to 255, but the env"):
+        score(model, Echo(spaces.Box(0, 1, (5,))))
+
+
+@pytest.mark.parametrize(
+    ("trained", "evaluated"),
+    [
+        (spaces.Box(-1, 1, (1,)), spaces.Box(-2, 2, (1,))),
+        (spaces.Discrete(4), spaces.Discrete(18)),
+        (spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([3, 3])),
+    ],
+)
+def test_actions_that_mean_something_else_are_refused(trained, evaluated):
+    with pytest.raises(ValueError, match="The model acts in"):
+        score(agent(Echo(actions=trained)), Echo(actions=evaluated))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -105,11 +105,12 @@ def test_other_processes_report_through_their_monitor_or_else_get_a_warning():
         assert played(in_process(lambda: gym.wrappers.TimeLimit(Monitor(Game()), 7))) == ([70] * 3, [7] * 3)
     for setup in ("no Monitor", "Monitor outside"):
         with pytest.warns(UserWarning, match="single lives.*Monitor"):
-            played(in_process(GAMES[setup]))
+            result = evaluate_generalization(Still(), {"train": in_process(GAMES[setup])}, 1)
+        assert "train (lives or clipped rewards)" in str(result)
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*render_mode")
+@pytest.mark.filterwarnings("ignore:.*(render_mode|cannot be seeded)")
 def test_envpool_s_clipping_is_undone_and_its_single_lives_get_a_warning(require):
     envpool = require("envpool")
 

@@ -3,8 +3,10 @@
 from typing import Any
 
 from sb3_visgen.common.observations import map_entries
+from sb3_visgen.common.torch_agents import check_torch_weights
 
 
 def as_batch(policy: Any, observations: Any) -> Any:
     """Observations as float tensors in their own units, to which gradients can flow."""
+    check_torch_weights(policy, "An analysis")
     return map_entries(lambda value: value.float().requires_grad_(), policy.obs_to_tensor(observations)[0])
