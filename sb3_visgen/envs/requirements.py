@@ -3,7 +3,7 @@
 import ctypes.util
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,14 +17,6 @@ GL_REMEDY = f"Without a display: sudo apt-get install {_EGL_PACKAGES}, and set M
 @cache
 def has_library(name: str) -> bool:
     return ctypes.util.find_library(name) is not None
-
-
-def _bundles_qt(package: str) -> bool:
-    """EnvPool's wheels bring their own Qt from 1.2.6 on, but those need Python 3.12."""
-    spec = find_spec(package)
-    if spec is None or spec.origin is None:
-        return False
-    return any(Path(spec.origin).parents[1].glob(f"{package}.libs/libQt*Gui*"))
 
 
 def has_display() -> bool:
@@ -46,14 +38,14 @@ class Requirements:
 
     :param extra: The extra of this package that installs ``modules``
     :param modules: Python packages
-    :param qt: Whether the first of ``modules`` draws with Qt
+    :param libraries: Shared libraries needed on Linux, with the Debian packages that hold them
     :param opengl: Whether MuJoCo must be able to render
     :param server: What the user must start, which cannot be checked from here
     """
 
     extra: str = ""
     modules: tuple[str, ...] = ()
-    qt: bool = False
+    libraries: dict[str, str] = field(default_factory=dict)
     opengl: bool = False
     server: str = ""
 
@@ -63,8 +55,9 @@ class Requirements:
         problems = [f'Python package {", ".join(absent)}: pip install ".[{self.extra}]" in the repository'] if absent else []
         if absent and self.extra == "dmc" and sys.version_info[:2] not in ((3, 11), (3, 12)):
             problems[0] += ", with Python 3.11 or 3.12"
-        if self.qt and sys.platform == "linux" and not _bundles_qt(self.modules[0]) and not has_library("Qt5Gui"):
-            problems.append("system library libQt5Gui: sudo apt-get install libqt5gui5")
+        for library, packages in self.libraries.items():
+            if sys.platform == "linux" and not has_library(library):
+                problems.append(f"system library lib{library}: sudo apt-get install {packages}")
         if self.opengl and sys.platform == "linux" and (problem := _opengl_problem()):
             problems.append(problem)
         return problems
@@ -74,8 +67,14 @@ class Requirements:
             raise ImportError("This environment is missing:\n" + "\n".join(f"  - {problem}" for problem in problems))
 
 
+def _procgen_needs_qt() -> bool:
+    """Later wheels of envpool bring their own."""
+    spec = find_spec("envpool") if BACKEND == "envpool" else None
+    return spec is not None and not any(Path(spec.origin or "").parents[1].glob("envpool.libs/libQt*Gui*"))
+
+
 NOTHING = Requirements()
-PROCGEN = Requirements("procgen", (BACKEND,), qt=BACKEND == "envpool")
+PROCGEN = Requirements("procgen", (BACKEND,), {"Qt5Gui": "libqt5gui5"} if _procgen_needs_qt() else {})
 DMC = Requirements("dmc", ("dm_control", "shimmy", "skimage"), opengl=True)
 MUJOCO = Requirements("dmc", ("dm_control", "labmaze"), opengl=True)
 HOPPER = Requirements("hopper", ("mujoco", "imageio"))

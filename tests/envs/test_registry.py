@@ -131,10 +131,8 @@ def test_the_system_needs_qt_only_if_envpool_brings_none(bundled, tmp_path, monk
     (tmp_path / "envpool.libs").mkdir()
     (tmp_path / "envpool.libs" / ("libQt6Gui-4e4eb355.so.6" if bundled else "libEGL-48f73270.so.1")).touch()
     monkeypatch.setattr(requirements, "find_spec", lambda name: ModuleSpec(name, None, origin=f"{tmp_path}/{name}/x.py"))
-    monkeypatch.setattr(requirements, "has_library", lambda name: False)
-    monkeypatch.setattr(requirements.sys, "platform", "linux")
-    missing = requirements.Requirements("procgen", ("envpool",), qt=True).missing()
-    assert missing == ([] if bundled else ["system library libQt5Gui: sudo apt-get install libqt5gui5"])
+    monkeypatch.setattr(requirements, "BACKEND", "envpool")
+    assert requirements._procgen_needs_qt() != bundled
 
 
 @pytest.mark.parametrize("env_id", [*FAMILIES, "VisGen/Carla-Highway-v0"])
