@@ -41,7 +41,7 @@ def find_statistics(model: Any, given: Normalization, at_hand: VecNormalize | No
     """
     if given is not None:
         return _load(given)
-    env = model.get_env() if hasattr(model, "get_env") else None
+    env: Any = model.get_env() if hasattr(model, "get_env") else None
     found = [statistics for statistics in (unwrap_vec_normalize(env), at_hand, kept_statistics(model)) if statistics]
     for statistics in found:
         if not _is_blank(statistics):

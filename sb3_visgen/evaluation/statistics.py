@@ -34,6 +34,14 @@ def mean_interval(values: ArrayLike) -> Interval | None:
     return bootstrap_interval([values], lambda sample: sample.mean(-1))
 
 
+def student_interval(values: Sequence[float]) -> Interval | None:
+    """That of the mean of a few values, such as training runs. A bootstrap's could never reach past the best or the worst."""
+    if len(values) < 2:
+        return None
+    mean, margin = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
+    return float(mean - margin), float(mean + margin)
+
+
 def rate_interval(successes: int, trials: int) -> Interval:
     """Wilson's interval, which stays wide when all trials agree."""
     low, high = stats.binomtest(successes, trials).proportion_ci(method="wilson")
@@ -43,3 +51,20 @@ def rate_interval(successes: int, trials: int) -> Interval:
 def interquartile_mean(*scores_per_task: ArrayLike) -> np.ndarray:
     """The mean of the middle half of all runs (Agarwal et al. 2021). Bootstrapping it by task is the stratified kind."""
     return stats.trim_mean(np.concatenate(scores_per_task, axis=-1), 0.25, axis=-1)
+
+
+def interquartile_interval(scores_per_task: Sequence[Sequence[float]]) -> Interval | None:
+    """
+    The stratified bootstrap's interval of :func:`interquartile_mean`, widened as Student's is for a few runs.
+
+    Resampling ``n`` runs shrinks their variance by ``(n - 1) / n``, and takes that variance for known.
+    """
+    interval = bootstrap_interval(scores_per_task, interquartile_mean)
+    if interval is None:
+        return None
+    n_runs = sum(map(len, scores_per_task))
+    freedom = n_runs - len(scores_per_task)
+    factor = np.sqrt(n_runs / freedom) * stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975)
+    centre = interquartile_mean(*scores_per_task)
+    low, high = centre + factor * (np.array(interval) - centre)
+    return float(low), float(high)

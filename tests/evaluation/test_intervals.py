@@ -10,6 +10,9 @@ from stable_baselines3.common.vec_env import VecMonitor
 from sb3_visgen import evaluate_generalization
 from sb3_visgen.envs import shifted_envs
 from sb3_visgen.evaluation import Comparison, GeneralizationResult, SplitResult
+from sb3_visgen.evaluation.statistics import interquartile_interval
+from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.tables import success_table
 from tests.evaluation.test_episodes import Still
 from tests.support.models import NoiseEnv
 from tests.support.pools import Pool, PoolWrapper
@@ -45,6 +48,20 @@ def test_splits_of_other_sizes_are_not_paired():
 def test_a_comparison_shows_the_interval_of_success():
     result = GeneralizationResult({"train": SplitResult([0.0] * 20, [1] * 20, [True] * 20)})
     assert f"100% [{20 / (20 + 1.96**2):.0%}, 100%]" in str(Comparison({"agent": result}))
+
+
+def test_a_report_of_three_runs_has_student_s_interval():
+    splits = [SplitResult([0.0] * 100, [1] * 100, [True] * wins + [False] * (100 - wins)) for wins in (70, 80, 90)]
+    runs = [Run(None, None, GeneralizationResult({"train": split})) for split in splits]
+    low = 0.8 - 4.303 * 0.1 / 3**0.5  # From a table of t with two degrees of freedom
+    assert success_table("env", {"ppo": runs}).rows == [["ppo", f"80% [{low:.0%}, 100%]"]]
+
+
+@pytest.mark.slow
+def test_the_interval_of_an_interquartile_mean_covers_it_with_three_runs_of_two_tasks():
+    experiments = np.random.default_rng(0).normal([[-1], [1]], size=(200, 2, 3))  # By symmetry, the true value is 0.
+    intervals = np.array([interquartile_interval(scores) for scores in experiments])
+    assert 0.91 < np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) < 0.99
 
 
 class Games(gym.vector.VectorEnv):

@@ -10,7 +10,7 @@ import yaml
 
 from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation import SplitResult
-from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean, mean_interval
+from sb3_visgen.evaluation.statistics import interquartile_interval, interquartile_mean, student_interval
 from sb3_visgen.experiments.report.runs import Run
 
 Methods = dict[str, list[Run]]
@@ -35,7 +35,12 @@ def scores(runs: list[Run], split: str, measure: Callable[[SplitResult], Any] = 
 
 
 def _cell(values: list[float], percent: bool = False) -> str:
-    return with_interval(float(np.mean(values)), mean_interval(values), percent) if values else with_interval(None)
+    if not values:
+        return with_interval(None)
+    interval = student_interval(values)
+    if interval is not None and percent:
+        interval = max(interval[0], 0.0), min(interval[1], 1.0)
+    return with_interval(float(np.mean(values)), interval, percent)
 
 
 def return_table(env: str, methods: Methods) -> Table:
@@ -110,7 +115,7 @@ def iqm_tables(groups: dict[str, Methods]) -> list[Table]:
         rows = []
         for label, strata in labels.items():
             cells = [
-                with_interval(float(interquartile_mean(*strata[split])), bootstrap_interval(strata[split], interquartile_mean))
+                with_interval(float(interquartile_mean(*strata[split])), interquartile_interval(strata[split]))
                 if split in strata
                 else with_interval(None)
                 for split in splits
