@@ -14,7 +14,9 @@ def bootstrap_interval(
     samples: Sequence[ArrayLike], statistic: Callable[..., np.ndarray], paired: bool = False
 ) -> Interval | None:
     """
-    The percentile interval of a statistic. None if any sample has a single value.
+    The percentile interval of a statistic, widened for small samples. None if any sample has a single value.
+
+    Resampling ``n`` values shrinks their variance by ``(n - 1) / n``, and takes it for known, where Student's t does not.
 
     :param statistic: Takes one array per sample, and reduces their last axis
     :param paired: Draw the same places of every sample, rather than resample each by itself
@@ -26,8 +28,14 @@ def bootstrap_interval(
         warnings.simplefilter("ignore", RuntimeWarning)  # Of ratios that are not finite
         options = {"n_resamples": 2000, "batch": 200, "method": "percentile", "random_state": np.random.default_rng(0)}
         result = stats.bootstrap(arrays, lambda *resampled, axis: statistic(*resampled), paired=paired, **options)
-    low, high = result.confidence_interval
-    return (float(low), float(high)) if np.isfinite([low, high]).all() else None
+    if not np.isfinite(result.confidence_interval).all():
+        return None
+    sizes = [len(arrays[0])] if paired else list(map(len, arrays))
+    freedom = sum(sizes) - len(sizes)
+    widening = np.sqrt(sum(sizes) / freedom) * stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975)
+    estimate = statistic(*arrays)
+    low, high = estimate + widening * (np.array(result.confidence_interval) - estimate)
+    return float(low), float(high)
 
 
 def mean_interval(values: ArrayLike) -> Interval | None:
@@ -35,7 +43,7 @@ def mean_interval(values: ArrayLike) -> Interval | None:
 
 
 def student_interval(values: Sequence[float]) -> Interval | None:
-    """That of the mean of a few values, such as training runs. A bootstrap's could never reach past the best or the worst."""
+    """That of the mean of a few values, such as training runs, which are too few for a bootstrap to show their skew."""
     if len(values) < 2:
         return None
     mean, margin = np.mean(values), stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
@@ -51,20 +59,3 @@ def rate_interval(successes: int, trials: int) -> Interval:
 def interquartile_mean(*scores_per_task: ArrayLike) -> np.ndarray:
     """The mean of the middle half of all runs (Agarwal et al. 2021). Bootstrapping it by task is the stratified kind."""
     return stats.trim_mean(np.concatenate(scores_per_task, axis=-1), 0.25, axis=-1)
-
-
-def interquartile_interval(scores_per_task: Sequence[Sequence[float]]) -> Interval | None:
-    """
-    The stratified bootstrap's interval of :func:`interquartile_mean`, widened as Student's is for a few runs.
-
-    Resampling ``n`` runs shrinks their variance by ``(n - 1) / n``, and takes that variance for known.
-    """
-    interval = bootstrap_interval(scores_per_task, interquartile_mean)
-    if interval is None:
-        return None
-    n_runs = sum(map(len, scores_per_task))
-    freedom = n_runs - len(scores_per_task)
-    factor = np.sqrt(n_runs / freedom) * stats.t.ppf(0.975, freedom) / stats.norm.ppf(0.975)
-    centre = interquartile_mean(*scores_per_task)
-    low, high = centre + factor * (np.array(interval) - centre)
-    return float(low), float(high)

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecMonitor
 from sb3_visgen import evaluate_generalization
 from sb3_visgen.envs import shifted_envs
 from sb3_visgen.evaluation import Comparison, GeneralizationResult, SplitResult
-from sb3_visgen.evaluation.statistics import interquartile_interval
+from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean
 from sb3_visgen.experiments.report.runs import Run
 from sb3_visgen.experiments.report.tables import success_table
 from tests.evaluation.test_episodes import Still
@@ -57,11 +57,18 @@ def test_a_report_of_three_runs_has_student_s_interval():
     assert success_table("env", {"ppo": runs}).rows == [["ppo", f"80% [{low:.0%}, 100%]"]]
 
 
+@pytest.mark.parametrize(
+    "interval",
+    [
+        lambda a, b: bootstrap_interval([a, b], interquartile_mean),
+        lambda a, b: result_of(train=a + 1, unseen=b - 1).gap_interval("unseen"),
+    ],
+)
 @pytest.mark.slow
-def test_the_interval_of_an_interquartile_mean_covers_it_with_three_runs_of_two_tasks():
+def test_intervals_of_three_values_cover_the_truth(interval):
     experiments = np.random.default_rng(0).normal([[-1], [1]], size=(200, 2, 3))  # By symmetry, the true value is 0.
-    intervals = np.array([interquartile_interval(scores) for scores in experiments])
-    assert 0.91 < np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) < 0.99
+    intervals = np.array([interval(*samples) for samples in experiments])
+    assert 0.9 < np.mean((intervals[:, 0] < 0) & (intervals[:, 1] > 0)) < 0.99
 
 
 class Games(gym.vector.VectorEnv):

@@ -10,7 +10,7 @@ import yaml
 
 from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation import SplitResult
-from sb3_visgen.evaluation.statistics import interquartile_interval, interquartile_mean, student_interval
+from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean, student_interval
 from sb3_visgen.experiments.report.runs import Run
 
 Methods = dict[str, list[Run]]
@@ -115,7 +115,7 @@ def iqm_tables(groups: dict[str, Methods]) -> list[Table]:
         rows = []
         for label, strata in labels.items():
             cells = [
-                with_interval(float(interquartile_mean(*strata[split])), interquartile_interval(strata[split]))
+                with_interval(float(interquartile_mean(*strata[split])), bootstrap_interval(strata[split], interquartile_mean))
                 if split in strata
                 else with_interval(None)
                 for split in splits
