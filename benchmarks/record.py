@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import provenance
 
 from sb3_visgen.experiments.report.grouping import group_runs
 from sb3_visgen.experiments.report.runs import Run, find_runs
@@ -58,6 +59,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="of a sweep. Its name becomes the file's.")
     parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parents[1] / "docs" / "data", help="a folder")
+    parser.add_argument("--commit", help="of the code that ran the sweep (default: this checkout's)")
+    parser.add_argument("--processor", help="that ran the sweep (default: this machine's CPU)")
     args = parser.parse_args()
     runs, problems = find_runs(args.folder, evaluate=False)
     for name, state in problems:
@@ -65,6 +68,7 @@ def main() -> None:
     if not runs:
         parser.error(f"{args.folder} has no run that has been evaluated.")
     table = pd.DataFrame([row for env, methods in group_runs(runs).items() for row in rows_of(env, methods)])
+    table = table.assign(commit=args.commit or provenance.commit(), processor=args.processor or provenance.processor())
     file, keys = args.output / f"{args.folder.resolve().name}.csv", ["env", "method", "seed"]
     if file.is_file():
         table = pd.concat([table, pd.read_csv(file)]).drop_duplicates([*keys, "split"])[table.columns]

@@ -185,8 +185,8 @@ def solvable() -> Rows:
     return rows
 
 
-def speed(section: str) -> Rows:
-    data = where(pd.read_csv(DATA / "speed.csv", dtype=str, keep_default_na=False), section=section)
+def speed(section: str, name: str = "speed") -> Rows:
+    data = where(pd.read_csv(DATA / f"{name}.csv", dtype=str, keep_default_na=False), section=section)
     cells = {(row.case, row.measure): row.value + row.unit for row in data.itertuples()}
     measures = data["measure"].unique()
     return [["", *measures], *([case, *(cells.get((case, m), "") for m in measures)] for case in data["case"].unique())]
