@@ -27,8 +27,8 @@ def test_a_miscased_env_id_is_that_env_s_entry(key, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["Collect-v0", "VisGen/Collect", "visgen-collect-v0"])
-def test_an_id_that_is_nearly_right_is_announced(key, tmp_path):
-    with pytest.warns(UserWarning, match=f"one for the unknown {key}"):
+def test_an_id_that_is_nearly_right_is_refused(key, tmp_path):
+    with pytest.raises(SystemExit, match=f"one for the unknown {key}"):
         train(tmp_path, f"{entry('env_kwargs: {image_size: 24}')}\n{key}: {ENTRY % ''}", env=COLLECT)
 
 

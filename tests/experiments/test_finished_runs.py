@@ -1,14 +1,18 @@
 """`train` beside earlier runs, and in places where it cannot save."""
 
+import errno
 import multiprocessing
 import os
 import pty
 import resource
 import signal
 import sys
+import tempfile
 
 import pytest
+import yaml
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_visgen.experiments.runs.agents import Agent
 from tests.support.commands import run, write_config
@@ -95,6 +99,58 @@ def test_no_room_for_the_model_is_found_before_training(tmp_path, monkeypatch):
             train(tmp_path, policy_kwargs={"net_arch": [400, 400]})  # It fits until the optimizer has a state.
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def fill_the_disk(monkeypatch, folder, lost_bytes=0):
+    """From the first rollout on, the folder may hold no more than it does then, less ``lost_bytes``."""
+
+    def used():
+        return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+    def fill():
+        room, fsync = used() - lost_bytes, os.fsync
+
+        def fsync_within_room(descriptor):
+            if any(folder.rglob("*.draft.*")) and used() > room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            fsync(descriptor)
+
+        monkeypatch.setattr(os, "fsync", fsync_within_room)
+
+    monkeypatch.setattr(Spy, "hook", staticmethod(fill))
+
+
+def test_a_disk_that_fills_during_training_still_has_room_for_the_model(tmp_path, monkeypatch):
+    fill_the_disk(monkeypatch, tmp_path)
+    train(tmp_path)
+    (folder,) = (tmp_path / "ppo").iterdir()
+    assert Agent.find(folder).load().num_timesteps == 16 and not list(folder.glob(".reserved*"))
+
+
+def test_a_model_that_does_not_fit_goes_to_the_temporary_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(spare := tmp_path_factory.mktemp("temporary")))
+    fill_the_disk(monkeypatch, tmp_path, lost_bytes=10**9)
+    with pytest.raises(SystemExit, match=r"No space.*The model is in") as raised:
+        train(tmp_path)
+    (model,) = spare.glob("train_*/CartPole-v1.zip")
+    assert str(model) in str(raised.value) and Agent.find(model).load().num_timesteps == 16
+    assert model.with_name("vecnormalize.pkl").is_file()
+
+
+def test_a_replay_buffer_that_does_not_fit_does_not_cost_the_model(tmp_path, monkeypatch):
+    fill_the_disk(monkeypatch, tmp_path)
+    entry = dict(policy="MlpPolicy", n_timesteps=16, buffer_size=100_000, callback=f"{__name__}.Spy")
+    (config := tmp_path / "dqn_mine.yml").write_text(yaml.dump({"default": entry}))
+    with pytest.raises(SystemExit, match="its replay buffer cannot be saved"):
+        run("train", "-conf", config, "-f", tmp_path, "--eval-freq", -1, "--save-replay-buffer")
+    assert Agent.find(tmp_path / "dqn" / "CartPole-v1_1").load().num_timesteps == 16
+
+
+def test_an_env_that_fails_to_close_does_not_cost_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(Spy, "hook", staticmethod(lambda: monkeypatch.setattr(DummyVecEnv, "close", lambda self: 1 / 0)))
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path)
+    assert Agent.find(tmp_path / "ppo" / "CartPole-v1_1").load().num_timesteps == 16
 
 
 def train_on_a_terminal_that_closes(folder):

@@ -116,6 +116,46 @@ def test_sigterm_saves_and_the_run_goes_on_from_there(algo, hooks, tmp_path):
         main(command(tmp_path, algo))
 
 
+def lose_the_simulator(model):
+    raise ConnectionError("The simulator is gone.")
+
+
+def fail_the_update(model):
+    model.policy.optimizer.register_step_pre_hook(lambda *_: 1 / 0)
+
+
+def interrupt(model):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    ("algo", "fault", "error", "message"),
+    [
+        ("ppo", lose_the_simulator, SystemExit, "simulator is gone"),
+        ("sac", lose_the_simulator, SystemExit, "simulator is gone"),
+        ("ppo", fail_the_update, ZeroDivisionError, None),
+        ("ppo", interrupt, SystemExit, "130"),
+    ],
+)
+def test_an_exception_saves_the_run_and_gets_through(algo, fault, error, message, hooks, tmp_path, capsys):
+    hooks[44] = fault
+    with pytest.raises(error, match=message):
+        main(command(tmp_path, algo))
+    run, step = run_folder(tmp_path, algo), 40 if algo == "ppo" else 42
+    assert info(run / "checkpoint.zip")["timesteps"] == step and not (run / f"{NAME}.zip").exists()
+    assert f"saved step {step}. To go on" in capsys.readouterr().err
+    hooks.clear()
+    main(command(tmp_path, algo))
+    assert f"from step {step}" in capsys.readouterr().out and Agent.find(run).load().num_timesteps == 96
+
+
+def test_an_error_in_the_first_update_leaves_no_checkpoint_in_the_way(hooks, tmp_path):
+    hooks[6] = lambda model: model.actor.optimizer.register_step_pre_hook(lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        main(command(tmp_path, "sac"))
+    assert not list(tmp_path.rglob("checkpoint.zip"))
+
+
 def test_no_return_reaches_across_the_stop(hooks, tmp_path):
     hooks[6] = terminate
     with pytest.raises(SystemExit):

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +74,11 @@ def find_entry(config: Path, env_id: str, fallback: str = "default") -> tuple[st
 
     if (key := find(env_id)) is None and env_id in gym.registry:
         slips = [key for key in unknown if _bare_name(key) == _bare_name(env_id)]
-        for slip in (slips or difflib.get_close_matches(env_id, unknown, cutoff=0.9))[:1]:
-            warnings.warn(f"{config} has no entry for {env_id}, but one for the unknown {slip}.", stacklevel=1)
+        if slips := slips or difflib.get_close_matches(env_id, unknown, cutoff=0.9):
+            raise ValueError(
+                f"{config} has no entry for {env_id}, but one for the unknown {slips[0]}. Correct that id, or if it is "
+                f"another env's, give {env_id} an entry of its own."
+            )
     key = key or find(fallback) or fallback
     return key, entries.get(key)
 

@@ -1,4 +1,4 @@
-"""Watch over a run: save it now and then and when told to stop, and stop it when its numbers are no longer finite."""
+"""Watch over a run: save it now and then and whenever it stops, and stop it when its numbers are no longer finite."""
 
 import math
 import signal
@@ -22,17 +22,19 @@ _MAX_SAVING_SHARE = 0.05
 class CheckpointGuard(BaseCallback):
     """
     :param save: Writes a checkpoint
-    :param interval: Seconds between checkpoints. If negative, only a signal causes one.
+    :param save_last: Writes the checkpoint with which a run stops
+    :param interval: Seconds between checkpoints. If negative, only a stop causes one.
     """
 
-    def __init__(self, save: Callable[[], None], interval: float) -> None:
+    def __init__(self, save: Callable[[], None], save_last: Callable[[], None], interval: float) -> None:
         super().__init__()
-        self._save = save
+        self._save, self._save_last = save, save_last
         self._interval = math.inf if interval < 0 else interval
         self._due = time.monotonic() + self._interval
         self._signal: int | None = None
         self._cpu_start = time.process_time()
-        self._rollout_start: int | None = None  # None during an update, when the model is not fit to be saved
+        self._rollout_start: int | None = None  # The step count at the start of the latest rollout
+        self._is_updating = self._has_stopped = False
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -51,21 +53,25 @@ class CheckpointGuard(BaseCallback):
             yield
         except FloatingPointError:
             raise
-        except Exception:
+        except BaseException as error:
             self._check_model()  # NaN weights first show as some error of PyTorch's.
             if self._rollout_start is not None:
                 self._stop_if_told()  # The signal may have reached the processes of the envs first.
+            if self._has_begun() and not self._has_stopped:
+                self._stop(type(error).__name__)
+            if isinstance(error, KeyboardInterrupt):  # The zoo would take the run for finished.
+                raise SystemExit(128 + signal.SIGINT) from error
             raise
         self._check_model()
 
     def _on_rollout_start(self) -> None:
-        self._rollout_start = self.model.num_timesteps
+        self._rollout_start, self._is_updating = self.model.num_timesteps, False
         self.logger.record("time/cpu_seconds", int(time.process_time() - self._cpu_start))
         self._check_losses()
         self._stop_if_told()
         if (start := time.monotonic()) >= self._due:
             try:
-                self._checkpoint()
+                self._checkpoint(self._save)
             except OSError as error:
                 failure = f"No checkpoint at step {self.model.num_timesteps:,}: {error}."
                 warnings.warn(f"{failure} Training goes on, and any earlier one stays.", stacklevel=1)
@@ -81,24 +87,32 @@ class CheckpointGuard(BaseCallback):
         return True
 
     def _on_rollout_end(self) -> None:
-        self._rollout_start = None
+        self._is_updating = True
 
-    def _checkpoint(self) -> None:
+    def _has_begun(self) -> bool:
+        """An error in the first rollout or update is about the settings, and a checkpoint would bar a change to them."""
+        if not self._rollout_start:
+            return False
+        return not self._is_updating or self.model._n_updates > 0
+
+    def _checkpoint(self, save: Callable[[], None]) -> None:
         self._check_model()
         assert self._rollout_start is not None
         self.model.num_timesteps = self._rollout_start  # The steps of an unfinished rollout have taught nothing.
-        self._save()
+        save()
 
     def _stop_if_told(self) -> None:
         if self._signal is not None:
             number, self._signal = self._signal, None
-            self._checkpoint()
-            name = signal.Signals(number).name
-            print(
-                f"{name}: saved step {self.model.num_timesteps:,}. To go on, repeat the command with --resume.",
-                file=sys.stderr,
-            )
+            self._stop(signal.Signals(number).name)
             sys.exit(128 + number)
+
+    def _stop(self, cause: str) -> None:
+        self._has_stopped = True
+        self._checkpoint(self._save_last)
+        print(
+            f"{cause}: saved step {self.model.num_timesteps:,}. To go on, repeat the command with --resume.", file=sys.stderr
+        )
 
     def _check_losses(self) -> None:
         for name, value in self.logger.name_to_value.items():

@@ -1,6 +1,5 @@
 """rl-zoo's experiment manager, with checked configs and runs that survive being stopped."""
 
-import pickle
 import sys
 import warnings
 from collections import OrderedDict
@@ -14,15 +13,13 @@ from typing import Any, cast
 import numpy as np
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.common.checks import stable_repr
-from sb3_visgen.common.files import atomic_write, check_writable
-from sb3_visgen.common.model_files import model_bytes, save_model
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from sb3_visgen.experiments.training.configs import find_entry
 from sb3_visgen.experiments.training.earlier import check_finished, find_earlier_run, lock_run, record_flags, refuse_changes
+from sb3_visgen.experiments.training.final_files import FinalFiles
 from sb3_visgen.experiments.training.guard import CheckpointGuard
 from sb3_visgen.experiments.training.hyperparams import (
     empty_values,
@@ -119,8 +116,16 @@ class Manager(ExperimentManager):
             self.seed = int(np.random.default_rng([self._earlier.args["seed"], info["timesteps"]]).integers(2**31))
 
     def learn(self, model: BaseAlgorithm) -> None:
-        self._check_room(model)
-        guard = CheckpointGuard(partial(self._checkpoint.save, model, self.callbacks, self._settings), self._checkpoint_every)
+        files = FinalFiles(model, Path(self.save_path), str(self.env_name), self.save_replay_buffer)
+        self._cleanup.callback(files.release_room)
+        files.reserve_room(has_trained=self._earlier is not None)
+        save = partial(self._checkpoint.save, model, self.callbacks, self._settings)
+
+        def save_last() -> None:
+            with files.last_chance():
+                save()
+
+        guard = CheckpointGuard(save, save_last, self._checkpoint_every)
         self.callbacks.append(guard)
         self._cleanup.enter_context(guard.catching_signals())
 
@@ -128,28 +133,16 @@ class Manager(ExperimentManager):
             done = 0 if self._earlier is None else model.num_timesteps
             with guard.around_learn():
                 model.learn(total_timesteps - done, reset_num_timesteps=self._earlier is None, **kwargs)
+            # Here, as the zoo closes the env before it saves, and an env that fails to close would cost the model.
+            files.save()
+            self._checkpoint.remove()
 
         # A stand-in, as an attribute of the model itself would be saved with it.
         super().learn(cast(BaseAlgorithm, SimpleNamespace(learn=learn, env=model.env, policy=model.policy)))
 
     def save_trained_model(self, model: BaseAlgorithm) -> None:
-        """As the zoo does, but whole files only, and the model last: its presence marks the run as finished."""
-        print(f"Saving to {self.save_path}")
-        if self.save_replay_buffer and isinstance(model, OffPolicyAlgorithm):
-            with atomic_write(Path(self.save_path, "replay_buffer.pkl")) as draft:
-                model.save_replay_buffer(draft)
-        if (statistics := model.get_vec_normalize_env()) is not None:
-            with atomic_write(Path(self.params_path, "vecnormalize.pkl")) as draft:
-                statistics.save(str(draft))
-        save_model(model, Path(self.save_path, f"{self.env_name}.zip"))
-        self._checkpoint.remove()
-
-    def _check_room(self, model: BaseAlgorithm) -> None:
-        # An optimizer that has not stepped yet lacks its two moments for each weight.
-        sizes = [len(model_bytes(model)) * (3 if self._earlier is None else 1)]
-        if self.save_replay_buffer and isinstance(model, OffPolicyAlgorithm):
-            pickle.dumps(model.replay_buffer, 5, buffer_callback=lambda array: sizes.append(array.raw().nbytes))
-        check_writable(Path(self.save_path, f"{self.env_name}.zip"), sum(sizes))
+        """:meth:`learn` has saved it."""
+        print(f"Saved to {self.save_path}")
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         schedules = two_ended_schedules(hyperparams)
