@@ -1,13 +1,14 @@
 """Add a loss that compares a clean pass with a changed one to a train step that we do not own."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch as th
 from sb3_contrib import TRPO
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 from torch.distributions import Distribution
 from typing_extensions import Unpack
@@ -18,7 +19,8 @@ from sb3_visgen.common.images import Layout, check_layout, image_shapes, model_l
 from sb3_visgen.common.observations import unpadded_rows
 from sb3_visgen.common.policy_adapter import Heads, PolicyAdapter, adapt, outermost_extractors
 from sb3_visgen.common.random_streams import named_rng
-from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.common.temporary import eval_mode, patch
+from sb3_visgen.common.torch_agents import check_torch_weights
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.methods.attachment import AttachedCallback
 
@@ -49,7 +51,7 @@ class ForwardPass:
 
     @property
     def distributions(self) -> list[Distribution] | None:
-        """One for each part of the action, if this extractor feeds a feed-forward on-policy actor."""
+        """One for each part of the action, if this extractor feeds an on-policy actor. Masked actions have no weight."""
         return self._heads.distributions
 
     @property
@@ -97,6 +99,7 @@ class PairedLossCallback(AttachedCallback):
         """:return: The loss of each row of the batch"""
 
     def setup(self) -> None:
+        check_torch_weights(self.model, type(self).__name__)
         policy = self.model.policy
         if self.coef and isinstance(self.model, TRPO):
             raise ValueError(
@@ -119,12 +122,21 @@ class PairedLossCallback(AttachedCallback):
     @contextmanager
     def while_updating(self) -> Iterator[None]:
         self._losses: list[th.Tensor] = []
+        self._batch: Any = None
         with ExitStack() as stack:
+            if isinstance(self.model, OnPolicyAlgorithm):
+                buffer = self.model.rollout_buffer
+                stack.enter_context(patch(buffer, "_get_samples", partial(self._note_batch, buffer._get_samples)))
             for extractor in self._extractors if self.coef else ():
                 stack.enter_context(extractor.register_forward_hook(self._add_loss))
             yield
         if self._losses:
             self.logger.record(f"train/{self.loss_name}", th.stack(self._losses).mean().item())
+
+    def _note_batch(self, get_samples: Callable[..., Any], *args: Any) -> Any:
+        """Stands in for the rollout buffer's method, to see each minibatch's action masks and LSTM states."""
+        self._batch = get_samples(*args)
+        return self._batch
 
     def _add_loss(self, extractor: nn.Module, inputs: tuple[Any], features: th.Tensor) -> th.Tensor | None:
         # Targets are in eval mode, though SB3's unshared critics re-enable gradients for them.
@@ -136,7 +148,7 @@ class PairedLossCallback(AttachedCallback):
         """``features``, joined to the second pass so that the algorithm's backward pass trains both."""
         with eval_mode(extractor):  # The second pass updates no running statistics.
             clean, changed = self._pair(extractor, observations, features)
-        rows = self.distance(*(ForwardPass(self._adapter, extractor, side) for side in (clean.detach(), changed)))
+        rows = self.distance(*(ForwardPass(self._adapter, extractor, side, self._batch) for side in (clean.detach(), changed)))
         if rows.shape != features.shape[:1]:
             raise ValueError(
                 f"`distance` must give one number for each of {len(features)} rows, got shape {tuple(rows.shape)}."

@@ -1,12 +1,13 @@
 import copy
 
+import numpy as np
 import pytest
 import torch as th
 import torch.nn.functional as F
-from sb3_contrib import QRDQN, TRPO, RecurrentPPO
+from sb3_contrib import QRDQN, TRPO, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, SAC, TD3
 
-from sb3_visgen import DrQv2, PairedLossCallback
+from sb3_visgen import ConsistencyCallback, DrQv2, PairedLossCallback
 from tests.support.models import ACTIONS, NoiseEnv, noise_envs, pixel_model, same_weights
 
 INVERT = {"inversion": {"p": 1}}
@@ -57,6 +58,18 @@ def test_dqn_s_gradient_equals_that_of_an_explicit_loss(monkeypatch):
     for trained, initial in zip(model.q_net.parameters(), reference.parameters(), strict=True):
         th.testing.assert_close(initial - trained, initial.grad, atol=1e-6, rtol=1e-3)
     assert model.logger.name_to_value["train/value_gap"] == pytest.approx(gap.item(), rel=1e-3)
+
+
+@pytest.mark.parametrize(("mask", "is_zero"), [([True, True, True], False), ([True, True, False], True)])
+def test_masked_actions_are_left_out_of_the_distributions(mask, is_zero):
+    env = NoiseEnv()
+    env.action_masks = lambda: np.array(mask)
+    model = MaskablePPO("CnnPolicy", env, 0.0, n_steps=8, batch_size=4, n_epochs=1, seed=0)
+    model.policy.value_net.weight.data.zero_()
+    model.policy.action_net.weight.data[:2] = 0  # So the image moves only the last action.
+    model.policy.action_net.weight.data[2] *= 300
+    model.learn(8, ConsistencyCallback(INVERT))
+    assert (model.logger.name_to_value["train/consistency_loss"] < 1e-6) == is_zero
 
 
 def test_mistakes_are_named():
