@@ -6,8 +6,10 @@ import secrets
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 # Only a real write meets a quota. Past this size, the disk's own figure is trusted.
 _MAX_TRIAL_BYTES = 2**25
@@ -64,6 +66,25 @@ def check_writable(path: str | os.PathLike, n_bytes: int = 2**20) -> None:
             _flush(draft)
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error}") from error
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Hold the right to write a file for the length of some work. Another process that asks for it is refused."""
+    lock_file = path.with_name(f".{path.name}.lock")
+    lock = FileLock(lock_file, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise FileExistsError(f"Another process is at work on {path}. Wait for it, or choose another path.") from None
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
+    try:
+        yield
+    finally:
+        with suppress(PermissionError):  # Windows deletes no open file, but there the lock deletes its own.
+            lock_file.unlink(missing_ok=True)
+        lock.release()
 
 
 def discard_drafts(path: Path) -> None:

@@ -14,11 +14,11 @@ from sb3_visgen.common.files import atomic_write
 Model = TypeVar("Model", bound=BaseAlgorithm)
 
 
-def load_without_replay(algo: type[Model], file: Any, device: th.device | str) -> Model:
+def load_without_replay(algo: type[Model], file: Any, device: th.device | str, **kwargs: Any) -> Model:
     """Load a model to act or to be saved again. SB3 would make its replay buffer, which may not fit, or may need an env."""
     if "buffer_size" not in read_model_data(file):
-        return algo.load(file, device=device)
-    model = algo.load(file, device=device, replay_buffer=True)  # Any value but None stands for one that is there.
+        return algo.load(file, device=device, **kwargs)
+    model = algo.load(file, device=device, replay_buffer=True, **kwargs)  # Any value but None stands for one that is there.
     vars(model)["replay_buffer"] = None
     return model
 

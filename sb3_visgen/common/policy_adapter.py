@@ -50,6 +50,18 @@ def sharp_log_probs(values: th.Tensor, reference: th.Tensor) -> th.Tensor:
     return (values / temperature).log_softmax(1)
 
 
+def action_bounds(space: Any, like: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """The middle of a ``Box`` of actions and half its width, which is finite even between the largest floats."""
+    half_low, half_high = (like.new_tensor(bound.ravel() / 2) for bound in (space.low, space.high))
+    return half_high + half_low, half_high - half_low
+
+
+def unscale_actions(actions: th.Tensor, space: Any) -> th.Tensor:
+    """From [-1, 1] to the env's units."""
+    middle, half_width = action_bounds(space, actions)
+    return middle + half_width * actions
+
+
 def _continuous(actions: th.Tensor, mean: th.Tensor) -> Decision:
     # The log-probability is flat at the mean. The gradient of half the squared length moves the action along itself.
     return Decision(actions, 0.5 * mean.flatten(1).square().sum(1))
@@ -85,9 +97,12 @@ class PolicyAdapter:
         """
         All that the policy says about a batch, in terms that a teacher and a student can be compared by.
 
+        A continuous ``action`` is in the env's units, and is not clipped.
+
         :param obs: A batch in the env's units. For a recurrent policy, windows of equal length, one after another.
         :param context: May hold ``memory``, the LSTM states before each window as (windows, 4, layers, size); ``starts``,
-            the rows that begin an episode; and ``probes``, actions for the critics to value as (rows, probes, actions)
+            the rows that begin an episode; ``probes``, actions for the critics to value as (rows, probes, actions); and
+            ``action_masks``, the actions that are allowed
         """
         raise ValueError(f"Cannot distil a {type(self.policy).__name__}, which is no actor-critic and no Q-network.")
 
@@ -144,8 +159,10 @@ class _ActorCritic(PolicyAdapter):
         space, distribution, outputs = self.policy.action_space, self._distribution(actor), {"value": self._value(critic)}
         if isinstance(space, spaces.Box):
             actions = distribution.mode()
-            low, high = (actions.new_tensor(bound.ravel()) for bound in (space.low, space.high))
-            return outputs | {"action": actions if self.policy.squash_output else 2 * (actions - low) / (high - low) - 1}
+            return outputs | {"action": unscale_actions(actions, space) if self.policy.squash_output else actions}
+        if "action_masks" in context and hasattr(distribution, "apply_masking"):
+            outputs["action_masks"] = context["action_masks"].flatten(1)
+            distribution.apply_masking(outputs["action_masks"])
         logits = th.cat([part.logits for part in _parts(distribution)], dim=1)
         is_binary = isinstance(space, spaces.MultiBinary)
         return outputs | {"log_probs": F.logsigmoid(th.cat([logits, -logits], dim=1)) if is_binary else logits}
@@ -221,6 +238,7 @@ class _OffPolicy(PolicyAdapter):
         action = outputs["action"].detach()
         probes = context["probes"] if "probes" in context else th.stack([action, 2 * th.rand_like(action) - 1], dim=1)
         values = [self._critics(features, actions) for actions in probes.unbind(1)]
+        outputs["action"] = unscale_actions(outputs["action"], self.policy.action_space)
         return outputs | {"probes": probes, "critics": th.cat(values, dim=1)}
 
     def _act(self, obs: Any) -> tuple[Outputs, th.Tensor]:

@@ -1,8 +1,6 @@
 """Make the model that is trained, and leave it fit to go on learning."""
 
 import io
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import torch as th
@@ -11,7 +9,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_visgen.common.kept_statistics import keep_statistics
-from sb3_visgen.common.model_files import Model, load_without_replay, model_bytes, save_model
+from sb3_visgen.common.model_files import Model, load_without_replay, model_bytes
 from sb3_visgen.common.temporary import patch
 from sb3_visgen.evaluation.evaluate import describe_env
 from sb3_visgen.extractors import FrontEndExtractor
@@ -82,12 +80,3 @@ def ready_to_train_on(student: BaseAlgorithm) -> None:
                 value.state.clear()
     policy.zero_grad()
     policy.set_training_mode(False)
-
-
-def save_copy(student: BaseAlgorithm, path: Path) -> None:
-    """The path was tested before the work, but its disk may have filled since."""
-    try:
-        save_model(student, path)
-    except OSError as error:
-        save_model(student, spare := Path(tempfile.mkdtemp(prefix="robustify_")) / path.name)
-        raise OSError(f"Cannot write {path}: {error}. The finished copy is in {spare}.") from error

@@ -1,6 +1,7 @@
 """Collect states, mostly where the student goes, and have the teacher label them."""
 
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -14,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.buffers.frame_store import FrameStore
-from sb3_visgen.common.observations import ONLY_KEY, map_entries, space_entries, to_entries, to_tensors
+from sb3_visgen.common.observations import ONLY_KEY, map_entries, space_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.common.policy_adapter import Outputs, adapt
 from sb3_visgen.distillation.teacher import TeacherView, current_infos
 from sb3_visgen.distillation.views import Views
@@ -25,6 +26,9 @@ _AUGMENTED_STEPS = 0.5
 _LONG_EPISODE, _N_SHORT_EPISODES = 60, 3
 # Sampled actions explore, but may never reach the states of the best ones, such as a car's full speed. They take turns.
 _STEPS_PER_TURN = 100
+_EPISODES_PER_ENV = 2
+# Returns that agree in so many count as equal.
+_DECIMALS = 4
 
 
 class Batch(NamedTuple):
@@ -34,14 +38,34 @@ class Batch(NamedTuple):
 
 
 class Dataset:
-    """Raw observations with each frame stored once, segmentations and the teacher's labels, by step and env."""
+    """
+    Raw observations with each frame stored once, segmentations and the teacher's labels, by step and env.
 
-    def __init__(self, space: spaces.Space, capacity: int, n_envs: int, window: int) -> None:
-        self.size, self.capacity, self.window = 0, capacity, window
-        self._is_dict, self.n_envs = isinstance(space, spaces.Dict), n_envs
-        self.stores = {key: FrameStore(entry, None, capacity * n_envs, n_envs) for key, entry in space_entries(space).items()}
+    :param n_states: How many it holds in all
+    :param n_envs: The number of envs whose steps it keeps
+    :param window: The number of successive steps in a sample
+    """
+
+    def __init__(self, space: spaces.Space, n_states: int, n_envs: int, window: int) -> None:
+        self._space, self.n_states, self.window = space, n_states, window
+        self._is_dict = isinstance(space, spaces.Dict)
+        self.clear(n_envs)
+
+    def clear(self, n_envs: int) -> None:
+        """Begin anew, for that many envs."""
+        self.size, self.n_envs = 0, n_envs
+        self.capacity = max(self.n_states // n_envs, self.window)
+        entries = space_entries(self._space).items()
+        self.stores = {key: FrameStore(entry, None, self.capacity * n_envs, n_envs) for key, entry in entries}
         # The slots of the frames, the segmentations, and the labels
         self.tables: list[Outputs] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"size": self.size, "stores": self.stores, "tables": self.tables}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.size, self.stores, self.tables = state["size"], state["stores"], state["tables"]
+        self.capacity, self.n_envs = next(iter(self.tables[0].values())).shape[:2]
 
     def add(self, observations: Any, masks: dict[str, th.Tensor], labels: Outputs) -> None:
         if not self.tables:
@@ -93,10 +117,33 @@ class Collector:
         dataset: Dataset,
     ) -> None:
         self.model, self.student, self.views, self.dataset = teacher, student, views, dataset
-        self.student_acts = False
+        self.n_envs, self.student_acts = venv.num_envs, False
         self._venv, self._view = venv, view
         self._context: Outputs = {}
         self._masks: dict[str, th.Tensor] = {}
+        self._returns: set[float] = set()
+
+    def prepare(self, seed: int, deadline: float) -> None:
+        """
+        Meet any fault of the env or lack of memory before the long work, and choose how many envs the dataset follows.
+
+        Shared among too many, its states would all be from the start of an episode. So it follows only as many as leave
+        room for two episodes of each. Finding their length takes until ``deadline`` at most.
+        """
+        next(self._play(seed))
+        n_envs, length = self.n_envs, 0
+        has_ended, longest = np.zeros(n_envs, bool), self.dataset.n_states // (2 * _EPISODES_PER_ENV)
+        steps = play(self.model, self._venv, seed, deterministic=False)
+        while n_envs > 1 and has_ended.mean() < 0.5 and length <= longest and time.monotonic() < deadline:
+            has_ended |= next(steps).dones
+            length += 1
+        n_with_room = self.dataset.n_states // (_EPISODES_PER_ENV * max(length, 1))
+        self.dataset.clear(min(max(n_with_room, 1), n_envs))
+        self._context, self._masks = {}, {}
+
+    def has_scored_below(self, score: float) -> bool:
+        """Whether the episodes that were collected differ in their returns, and one has less than ``score``."""
+        return len(self._returns) > 1 and min(self._returns) < round(score, _DECIMALS)
 
     def steps(self, seed: int) -> Iterator[Step]:
         """
@@ -117,17 +164,24 @@ class Collector:
     def _play(self, seed: int) -> Iterator[Step]:
         self._last: Step | None = None
         steps = play(self, self._venv, seed + self.dataset.size * self.dataset.n_envs, deterministic=False)
+        returns = np.zeros(self.n_envs)
         while True:
             with self.views.unclipped():
                 self._last = next(steps)
+            returns += self._last.rewards
+            self._returns.update(returns[self._last.dones].round(_DECIMALS))
+            returns[self._last.dones] = 0
             yield self._last
 
     @th.no_grad()
     def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool, **allowed: Any) -> Any:
         raw = self.views.to_raw(observation if self._view is None else self._view.student_obs)
         observation = self.views.clipped(observation) if self._view is None else observation
-        self._context["starts"] = th.tensor(episode_start, dtype=th.float32, device=self.model.device)
-        labels = self._label(observation)
+        kept = slice(self.dataset.n_envs)
+        self._context["starts"] = th.tensor(episode_start[kept], dtype=th.float32, device=self.model.device)
+        if "action_masks" in allowed:
+            self._context["action_masks"] = th.tensor(allowed["action_masks"][kept], dtype=th.bool, device=self.model.device)
+        labels = self._label(take_rows(observation, kept))
         self.views.check(raw)
         if "next_memory" in labels:
             self._context["memory"] = labels.pop("next_memory")
@@ -135,11 +189,11 @@ class Collector:
             current_infos, self._venv, episode_start, self._last.infos if self._last else [{}] * len(episode_start)
         )
         self._masks = stack_masks(self.views.augmenter.masks_from_info, self._masks, infos, episode_start)
-        self.dataset.add(raw, self._masks, labels)
+        self.dataset.add(take_rows(raw, kept), take_rows(self._masks, kept), labels)
         deterministic = self.dataset.size // _STEPS_PER_TURN % 2 == 1
         if not self.student_acts:
             return self.model.predict(observation, state, episode_start, deterministic, **allowed)
-        device, n_changed = self.student.device, len(episode_start) * (np.random.rand() < _AUGMENTED_STEPS)
+        device, n_changed = self.student.device, self.dataset.n_envs * (np.random.rand() < _AUGMENTED_STEPS)
         seen = self.views.augmented(to_tensors(raw, device), to_tensors(self._masks, device), n_changed)
         seen = map_entries(lambda x: (x.float() if x.is_floating_point() else x).cpu().numpy(), seen)
         return self.student.predict(seen, state, episode_start, deterministic, **allowed)

@@ -1,9 +1,7 @@
 """SECANT-style distillation (Fan et al. 2021) for trained SB3 agents."""
 
-import hashlib
 import os
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -21,23 +19,27 @@ from typing_extensions import Unpack
 
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_count, as_number, stable_repr
-from sb3_visgen.common.files import check_writable, discard
+from sb3_visgen.common.checks import as_count, as_number
+from sb3_visgen.common.files import sole_writer
 from sb3_visgen.common.hardware import has_fast_bfloat16
 from sb3_visgen.common.images import Layout, check_layout, model_layout
 from sb3_visgen.common.model_files import Model, model_bytes, with_zip_suffix
 from sb3_visgen.common.policy_adapter import adapt
 from sb3_visgen.common.random_streams import fork_global_rngs
 from sb3_visgen.common.temporary import exit_on_sigterm, patch
-from sb3_visgen.distillation.copies import add_front_end, copy_model, ready_to_train_on, record_env, save_copy
+from sb3_visgen.common.torch_agents import check_torch_weights
+from sb3_visgen.distillation.callbacks import following
+from sb3_visgen.distillation.checkpoint import Checkpoint
+from sb3_visgen.distillation.copies import add_front_end, copy_model, ready_to_train_on, record_env
 from sb3_visgen.distillation.dagger import Collector, Dataset
+from sb3_visgen.distillation.identity import describe_origin
+from sb3_visgen.distillation.outcome import check_place, reject, report, save_copy
 from sb3_visgen.distillation.run import Run, Settings
-from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
-from sb3_visgen.distillation.teacher import TeacherObservation, TeacherView
+from sb3_visgen.distillation.seen_check import SeenCheck
+from sb3_visgen.distillation.teacher import TeacherObservation, TeacherView, match_teacher
 from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation import SplitResult, evaluate_generalization
-from sb3_visgen.evaluation.evaluate import describe_env
-from sb3_visgen.evaluation.matching import Normalization, match_training
+from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
 from sb3_visgen.evaluation.sources import default_n_envs
 
@@ -49,24 +51,14 @@ def _play(model: BaseAlgorithm, venv: VecEnv, n_episodes: int, seed: int) -> Spl
     return evaluate_generalization(model, {"train": venv}, n_episodes, seed=seed, video_length=0)["train"]
 
 
-def _report(verdict: Verdict, show: bool) -> None:
-    if show:
-        print(f"The seen return went {verdict}.")
-    if verdict.behind:
-        warnings.warn(
-            f"The seen return fell {verdict}. If the task depends on colour or on a large surface, leave `color` or "
-            "`background` out of `against`. Otherwise raise `gradient_steps` or `time_budget`.",
-            stacklevel=3,
-        )
-    if not verdict.conclusive:
-        warnings.warn(
-            f"The check was too small to tell whether the seen return fell by 5%: it went {verdict}. "
-            "Raise `n_eval_episodes`, or compare the two with `evaluate_generalization`.",
-            stacklevel=3,
-        )
-
-
-def _check_student(model: BaseAlgorithm, student: Any, teacher_observation: TeacherObservation | None) -> None:
+def _check_agents(model: BaseAlgorithm, student: Any, teacher_observation: TeacherObservation | None) -> None:
+    for agent in [model] if student is None else [model, student]:
+        if not isinstance(agent, BaseAlgorithm):
+            raise ValueError(
+                f"`robustify` needs an SB3 algorithm, such as PPO, but got a {type(agent).__name__}. "
+                "Load a file with its algorithm's `load`, and a bare policy's weights into an algorithm's `policy`."
+            )
+        check_torch_weights(agent, "`robustify`")
     if student is None and teacher_observation is not None:
         raise ValueError("With `teacher_observation`, pass a `student` that observes what the env gives.")
     if student is not None and adapt(student.policy).recurrent:
@@ -108,7 +100,8 @@ def robustify(
     The original is the *teacher*. The copy learns to act on changed images as the teacher does on clean ones.
     The copy has the same class and architecture, so it needs this package only if the original does. Its value
     function or critics are distilled too, so it can go on learning. The original is not changed. Rewards serve only to
-    compare the two in the training env. While the copy is behind, it trains on with more clean samples.
+    compare the two in the training env. While the copy is behind, it trains on with more clean samples. If it ends far
+    worse, or if the run is stopped, the work is saved, and the exception or a message says where.
 
     Paper: https://arxiv.org/abs/2106.09678
 
@@ -125,7 +118,7 @@ def robustify(
     :param batch_size: Size of a minibatch
     :param learning_rate: The highest rate, which then falls to 0
     :param clean_share: Share of each minibatch that is not augmented
-    :param n_states: Most environment steps to collect. Their frames are kept in memory.
+    :param n_states: Most environment steps to keep. Their frames stay in memory.
     :param n_eval_episodes: Episodes of each check, or 0 for none. By default, enough to see a fall of 5%, within limits.
     :param n_envs: Copies of an id, or of a function's plain env, to play at once
     :param student: Another model, whose copy is trained and returned in place of the teacher's
@@ -133,7 +126,7 @@ def robustify(
         ``info``, or a function of one observation and its ``info``
     :param vec_normalize: The teacher's statistics, or their path, if it has no training env
     :param bfloat16: Train in that precision on the CPU. By default, if it has instructions for it.
-    :param save_path: Save the copy there. After a signal or an error, the same call goes on from a checkpoint beside it.
+    :param save_path: Save the copy there, replacing only an earlier one. A stopped call goes on from a checkpoint beside it.
     :param callback: SB3's callbacks, called after each update with the copy as their model. False stops the run.
     :param logger: An SB3 logger for the losses and checks
     :param tensorboard_log: Or a folder for TensorBoard
@@ -144,6 +137,7 @@ def robustify(
     :return: The robust copy
     """
     started = time.monotonic()
+    _check_agents(model, student, teacher_observation)
     gradient_steps = _DEFAULT_STEPS if gradient_steps is None and time_budget is None else gradient_steps
     settings = Settings(
         None if gradient_steps is None else as_count("gradient_steps", gradient_steps),
@@ -154,65 +148,64 @@ def robustify(
         front_end,
         has_fast_bfloat16((student or model).device) if bfloat16 is None else bfloat16,
         as_count("seed", seed, minimum=0),
+        None if n_eval_episodes is None else as_count("n_eval_episodes", n_eval_episodes, minimum=0),
     )
     as_count("n_states", n_states)
-    as_count("n_eval_episodes", n_eval_episodes or 0, minimum=0)
-    _check_student(model, student, teacher_observation)
     spec = choose_mix(against, augmentation)
     if front_end and not spec:
         raise ValueError("A front end learns to undo augmentations, so it needs some.")
     n_envs = as_count("n_envs", (default_n_envs(env, 10) if isinstance(env, str) else 1) if n_envs is None else n_envs)
     source = partial(gym.make, env) if isinstance(env, str) else env
     path = None if save_path is None else with_zip_suffix(Path(save_path))
-    checkpoint = path and path.with_suffix(".partial")
 
     with preserve_training_state(model, seed):
         copy = copy_model(student or model)
     if given := check_layout(layout):
         vars(copy)["observation_layout"] = getattr(copy, "observation_layout", {}) | given
     statistics = vec_normalize if teacher_observation is None else None
-    with preserve_training_state(model, seed), ExitStack() as stack:
-        venv = stack.enter_context(open_matching_env(source, copy, statistics, n_envs))
+    with preserve_training_state(model, seed), exit_on_sigterm(), ExitStack() as stack:
+        if path is not None:
+            stack.enter_context(sole_writer(path))
+        playing = stack.enter_context(ExitStack())
+        venv = playing.enter_context(open_matching_env(source, copy, statistics, n_envs))
         view = None if teacher_observation is None else TeacherView(venv, model, teacher_observation)
-        teacher_env = venv if view is None else match_training(view, model, vec_normalize)
+        teacher_env = venv if student is None else match_teacher(view or venv, model, vec_normalize)
         views = Views(venv, copy, model_layout(copy), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
         if front_end:
             with fork_global_rngs(seed):
                 add_front_end(copy, views.front_end_layout(), views.can_align)
-        window = _RECURRENT_WINDOW if adapt(copy.policy).recurrent else 1
-        dataset = Dataset(views.space, max(n_states // venv.num_envs, window), venv.num_envs, window)
         if path is not None:
-            check_writable(path, len(model_bytes(copy)))
-        check = SeenCheck(partial(_play, model, teacher_env), partial(_play, copy, venv), n_eval_episodes)
-        weights = hashlib.sha256(model.policy.parameters_to_vector().tobytes()).hexdigest()
-        identity: dict[str, Any] = {"teacher": weights, "env": describe_env(venv)}
-        identity |= {"augmentation": spec, "front_end": front_end, "n_states": n_states, "n_envs": venv.num_envs, "seed": seed}
-        identity["layout"] = getattr(copy, "observation_layout", {})
-        collector = Collector(model, copy, teacher_env, view, views, dataset)
-        described = {key: stable_repr(value) for key, value in identity.items()}
-        run = Run(collector, None if n_eval_episodes == 0 else check, settings, checkpoint, described)
-        run.resume()
-
+            check_place(path, len(model_bytes(copy)))
         record_env(copy, venv)
         if logger is None:
             stack.callback((logger := configure_logger(0, tensorboard_log, "robustify")).close)
         stack.enter_context(patch(copy, "_logger", logger))
-        if checkpoint is not None:
-            stack.enter_context(exit_on_sigterm())
-        verdict = None
+        callbacks = playing.enter_context(following(callback, copy, venv, gradient_steps or _DEFAULT_STEPS))
+
+        window = _RECURRENT_WINDOW if adapt(copy.policy).recurrent else 1
+        collector = Collector(model, copy, teacher_env, view, views, Dataset(views.space, n_states, venv.num_envs, window))
+        check = SeenCheck(partial(_play, model, teacher_env), partial(_play, copy, venv), n_eval_episodes)
+        with fork_global_rngs(seed):
+            identity = describe_origin(model, teacher_env, source, seed)
+        identity |= {"augmentation": spec, "front_end": front_end, "n_states": n_states, "seed": seed}
+        identity |= {"layout": getattr(copy, "observation_layout", {}), "teacher_observation": teacher_observation}
+        checkpoint = Checkpoint(path, identity)
+        run = Run(collector, None if n_eval_episodes == 0 else check, settings, checkpoint)
+        run.prepare()
         with run.saved_if_stopped():
-            try:
-                run.train(BaseAlgorithm._init_callback(copy, callback), started, progress_bar)
-                verdict = run.verdict
-            except KeyboardInterrupt:
-                if checkpoint is not None:
-                    raise
-                warnings.warn("Interrupted: this copy is unfinished and unchecked. To resume, pass `save_path`.", stacklevel=2)
-            ready_to_train_on(copy)
-            if path is not None:
-                save_copy(copy, path)
-        if checkpoint is not None:
-            discard(checkpoint)
+            run.train(callbacks, started, progress_bar)
+            playing.close()  # In here, as an env may fail to close.
+
+        ready_to_train_on(copy)
+        verdict = run.verdict
+        # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
+        if verdict is not None and verdict.failed and student is None:
+            rejection = reject(copy, path, verdict)
+            checkpoint.remove()
+            raise rejection
+        if path is not None:
+            save_copy(copy, path)
+        checkpoint.remove()
     if verdict is not None:
-        _report(verdict, progress_bar)
+        report(verdict, collector.has_scored_below(verdict.teacher), progress_bar)
     return copy

@@ -2,13 +2,11 @@
 
 import copy
 import math
-import pickle
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch as th
@@ -17,10 +15,11 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from sb3_visgen.common.checks import NAN_ADVICE
-from sb3_visgen.common.files import atomic_write
+from sb3_visgen.distillation.checkpoint import Checkpoint
 from sb3_visgen.distillation.dagger import Collector
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict
 from sb3_visgen.distillation.updates import Updates
+from sb3_visgen.evaluation.playing import preserve_training_state
 from sb3_visgen.optimizers import SoapAdam
 
 # The teacher collects this share of the states, before any update.
@@ -29,6 +28,10 @@ _TEACHER_SHARE = 0.3
 _COLLECTING_SHARE = 0.3
 # A check that takes more than this share of a time budget is slow: the room for a second one is better spent on updates.
 _SLOW_CHECK_SHARE = 0.07
+# As shares of a time budget: the most for the teacher's episodes of a check, and the least that must then be left to train
+_MAX_CHECK_SHARE, _MIN_TRAINING_SHARE = 0.2, 0.25
+# As shares of a time budget: the most for learning how long episodes are, and for the states that the teacher collects
+_PREPARING_SHARE, _TEACHER_TIME_SHARE = 0.05, 0.1
 _LOG_INTERVAL, _SAVE_SECONDS = 100, 600
 
 
@@ -44,6 +47,7 @@ class Settings:
     front_end: bool
     bfloat16: bool
     seed: int
+    n_eval_episodes: int | None
 
 
 class _Stage(NamedTuple):
@@ -66,32 +70,17 @@ _EASE_OFF = [
 ]
 
 
-class _CpuPickler(pickle.Pickler):
-    """So that a run that began on a GPU can go on without one."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        is_on_gpu = isinstance(obj, th.Tensor) and not obj.is_cpu
-        return obj.cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL) if is_on_gpu else NotImplemented
-
-
 class Run:
     """
     :param collector: Holds the student, its dataset and its views
     :param check: None for no checks
-    :param checkpoint: Where the state is saved now and then, if anywhere
-    :param identity: What a saved state must agree on to be resumed
     """
 
-    def __init__(
-        self,
-        collector: Collector,
-        check: SeenCheck | None,
-        settings: Settings,
-        checkpoint: Path | None,
-        identity: dict[str, str],
-    ) -> None:
-        self._collector, self._check, self._settings = collector, check, settings
-        self._checkpoint, self._identity = checkpoint, identity
+    def __init__(self, collector: Collector, check: SeenCheck | None, settings: Settings, checkpoint: Checkpoint) -> None:
+        self._collector, self._check, self._settings, self._checkpoint = collector, check, settings, checkpoint
+        self._time_budget = settings.time_budget or math.inf
+        # The settings that decide where in its stages a run is after some updates and seconds
+        self._plan = settings.gradient_steps, settings.time_budget, settings.n_eval_episodes
         self._policy, self._dataset = collector.student.policy, collector.dataset
         self._optimizer = SoapAdam(self._policy.parameters(), fused=True)
         main = [_REPAIR, _IMITATE._replace(length=0.4, rate=0.5)] if settings.front_end else [_IMITATE]
@@ -106,19 +95,31 @@ class Run:
     def verdict(self) -> Verdict | None:
         return self._state["best"] and Verdict(*self._state["best"][0])
 
+    def prepare(self) -> None:
+        """Go on from the checkpoint if there is one, or else get the dataset ready."""
+        content = self._checkpoint.read(self._collector.model.policy)
+        if content is None:
+            with preserve_training_state(self._collector.model, self._settings.seed):
+                self._collector.prepare(self._settings.seed, time.monotonic() + _PREPARING_SHARE * self._time_budget)
+            return
+        self._policy.load_state_dict(content["policy"])
+        self._optimizer.load_state_dict(content["optimizer"])
+        self._dataset.load_state_dict(content["dataset"])
+        self._state.update(content["state"])
+        if content.get("plan") != self._plan:
+            self._find_place()
+        th.manual_seed(self._settings.seed + self._state["steps"])  # The run's own seed would repeat its first batches.
+
     def train(self, callback: BaseCallback, started: float, progress_bar: bool) -> None:
         """``started`` is when the time budget began."""
         settings, state = self._settings, self._state
-        self._start, self._saved = started - state["seconds"], time.monotonic()
-        self._deadline = math.inf if settings.time_budget is None else self._start + settings.time_budget
-        if self._check is not None:
-            self._check.start()
+        self._start_clock(started)
         self._steps: Iterator[Any] = self._collector.steps(settings.seed)
-        self._collect(_TEACHER_SHARE, 0.1 * (settings.time_budget or math.inf))
+        self._collect(_TEACHER_SHARE, _TEACHER_TIME_SHARE * self._time_budget)
         self._collector.student_acts = True
         dtype = th.bfloat16 if settings.bfloat16 else th.float32
         self._updates = Updates(self._policy, self._dataset, self._collector.views, settings.batch_size, dtype)
-        callback.on_training_start({"self": self._collector.student}, {})
+        callback.on_training_start({"self": self._collector.student, "n_updates": state["steps"]}, {})
         while state["stage"] < len(self._stages):
             if not self._run_stage(self._stages[state["stage"]], callback, progress_bar):
                 state["best"] = None  # No verdict is about these weights.
@@ -130,6 +131,34 @@ class Run:
             self._policy.load_state_dict(state["best"][1])
         callback.on_training_end()
 
+    def _find_place(self) -> None:
+        """Count the work so far against this call's budget, and go back to where that is in its stages."""
+        state = self._state
+        spent = max(state["steps"] / (self._settings.gradient_steps or math.inf), state["seconds"] / self._time_budget)
+        last = min(state["stage"], self._n_main - 1)
+        index = 0
+        while index < last and spent >= self._stages[index].length:
+            spent -= self._stages[index].length
+            index += 1
+        state.update(stage=index, done=min(spent / self._stages[index].length + 1e-9, 1.0), best=None)
+
+    def _start_clock(self, started: float) -> None:
+        """Play the teacher's part of the check, which tells how much of a time budget is left to train."""
+        state = self._state
+        self._start = started - state["seconds"]
+        if self._check is not None:
+            self._check.start(_MAX_CHECK_SHARE * self._time_budget, self._collector.n_envs)
+        self._saved = now = time.monotonic()
+        if state["steps"]:  # The call that began this run has paid for the start already.
+            self._start = now - state["seconds"]
+        self._deadline = self._start + self._time_budget
+        check_seconds = self._check.seconds if self._check else 0.0
+        if not state["steps"] and self._deadline - now - 1.5 * check_seconds < _MIN_TRAINING_SHARE * self._time_budget:
+            raise ValueError(
+                f"A `time_budget` of {self._time_budget:g} seconds leaves too little for training: {now - self._start:.1f} "
+                f"have passed, and the last check will take {check_seconds:.1f}. Raise it, or lower `n_eval_episodes`."
+            )
+
     def _run_stage(self, stage: _Stage, callback: BaseCallback, progress_bar: bool) -> bool:
         settings, state, logger = self._settings, self._state, self._collector.student.logger
         n_steps = math.inf if settings.gradient_steps is None else max(round(stage.length * settings.gradient_steps), 1)
@@ -137,6 +166,7 @@ class Run:
         begun, first_done, collected, step = time.monotonic(), state["done"], state["collecting"], 0
         update, is_front_end = getattr(self._updates, stage.update), stage.update != "imitate"
         total = 100 if n_steps == math.inf else n_steps
+        losses: list[float] = []
         with tqdm(total=total, desc=stage.name, disable=not progress_bar, mininterval=1.0) as progress:
             while state["done"] < 1:
                 step += 1
@@ -156,8 +186,10 @@ class Run:
 
                 progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
                 progress.update(int(done * total) - progress.n)
-                logger.record_mean(f"robustify/{stage.update}_loss" if is_front_end else "robustify/loss", loss)
+                losses.append(loss)  # Not in the logger, which a callback may dump at a step of its own count
                 if state["steps"] % _LOG_INTERVAL == 0 or done == 1:
+                    logger.record(f"robustify/{stage.update}_loss" if is_front_end else "robustify/loss", fmean(losses))
+                    losses.clear()
                     logger.record("robustify/learning_rate", rate)
                     logger.record("robustify/states", self._dataset.size * self._dataset.n_envs)
                     logger.dump(state["steps"])
@@ -165,7 +197,8 @@ class Run:
                 if not callback.on_step():
                     return False
                 if time.monotonic() > self._saved + _SAVE_SECONDS:
-                    self.save()
+                    self._checkpoint.write(self._content())
+                    self._saved = time.monotonic()
         if is_front_end:
             self._updates.share_front_end()
         return True
@@ -173,7 +206,7 @@ class Run:
     def _seconds_for(self, stage: _Stage) -> float:
         """The stage's whole length under a time budget, which keeps room for a check and, if that is fast, for easing off."""
         check = self._check.seconds if self._check else 0.0
-        if check > _SLOW_CHECK_SHARE * (self._settings.time_budget or math.inf):
+        if check > _SLOW_CHECK_SHARE * self._time_budget:
             later, checks = self._stages[self._state["stage"] + 1 : self._n_main], 1.5 * check
         else:
             later = self._stages[self._state["stage"] + 1 : self._n_main + 1]
@@ -204,45 +237,20 @@ class Run:
 
     @contextmanager
     def saved_if_stopped(self) -> Iterator[None]:
-        """An error before the first update is about the arguments, and a checkpoint would bar the call that mends them."""
+        """An error of the first update is about the arguments, and a checkpoint would bar the call that mends them."""
         try:
             yield
         except BaseException as stop:
-            if self._state["steps"] or not isinstance(stop, Exception):
-                self.save()
+            is_first_update = self._collector.student_acts and not self._state["steps"]
+            if self._dataset.size and not (is_first_update and isinstance(stop, Exception)):
+                self._checkpoint.write_last(self._content())
             raise
 
-    def save(self) -> None:
-        """A checkpoint that does not fit is no reason to give up the run."""
-        if self._checkpoint is None or not self._dataset.size:
-            return
-        content = {"format": 1, "identity": self._identity, "state": self._state | {"seconds": time.monotonic() - self._start}}
-        content |= {"policy": self._policy.state_dict(), "optimizer": self._optimizer.state_dict()}
-        content |= {"dataset": {name: getattr(self._dataset, name) for name in ("size", "stores", "tables")}}
-        try:
-            with atomic_write(self._checkpoint) as draft, open(draft, "wb") as file:
-                _CpuPickler(file).dump(content)
-        except OSError as error:
-            warnings.warn(f"Cannot write {self._checkpoint}, so the run cannot resume from here: {error}", stacklevel=1)
-        self._saved = time.monotonic()
-
-    def resume(self) -> None:
-        """Go on from the checkpoint, if there is one."""
-        if self._checkpoint is None or not self._checkpoint.is_file():
-            return
-        try:
-            with open(self._checkpoint, "rb") as file:
-                content = pickle.load(file)
-            if content["format"] != 1:
-                raise ValueError(f"format {content['format']} needs a newer sb3_visgen")
-        except Exception as error:  # Unpickling raises many types.
-            raise ValueError(f"Cannot resume from {self._checkpoint} ({error}). Move it away to start again.") from error
-        if changed := [key for key, value in content["identity"].items() if self._identity.get(key) != value]:
-            raise ValueError(
-                f"{self._checkpoint} is of a run with another {', '.join(changed)}. Restore that, or move it away."
-            )
-        self._policy.load_state_dict(content["policy"])
-        self._optimizer.load_state_dict(content["optimizer"])
-        self._state.update(content["state"])
-        vars(self._dataset).update(content["dataset"])
-        th.manual_seed(self._settings.seed + self._state["steps"])  # The run's own seed would repeat its first batches.
+    def _content(self) -> dict[str, Any]:
+        return {
+            "plan": self._plan,
+            "state": self._state | {"seconds": time.monotonic() - self._start},
+            "policy": self._policy.state_dict(),
+            "optimizer": self._optimizer.state_dict(),
+            "dataset": self._dataset.state_dict(),
+        }

@@ -1,5 +1,6 @@
 """Compare the copy's return in the training env with its teacher's, on the same episodes."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from scipy import stats
 from sb3_visgen.common.tables import with_interval
 from sb3_visgen.evaluation import SplitResult
 
-# As shares of the teacher's return: the fall that must be visible, and the one on which training goes on
-_VISIBLE, _TOLERATED = 0.05, 0.03
+# As shares of the teacher's return: the fall that must be visible, the one on which training goes on, and one that fails
+_VISIBLE, _TOLERATED, _FAILING = 0.05, 0.03, 0.25
 _FIRST_EPISODES, _FIRST_STEPS, _MAX_FIRST_EPISODES, _MAX_DOUBLINGS = 10, 2500, 200, 2
 _FIRST_SEED = 2_000_000  # Not the episodes of `evaluate_generalization`, on which the copy is later judged
 
@@ -20,12 +21,13 @@ Player = Callable[[int, int], SplitResult]
 
 
 class Verdict(NamedTuple):
-    """Mean returns, and half the width of the 95% interval of their difference."""
+    """Mean returns, half the width of the 95% interval of their difference, and whether every return was the same."""
 
     teacher: float
     copy: float
     margin: float
     n_episodes: int
+    constant: bool = False
 
     @property
     def fall(self) -> float:
@@ -34,6 +36,11 @@ class Verdict(NamedTuple):
     @property
     def behind(self) -> bool:
         return self.fall > _TOLERATED * abs(self.teacher)
+
+    @property
+    def failed(self) -> bool:
+        """Whether it leaves no doubt that the copy is far worse."""
+        return self.fall - self.margin > _FAILING * abs(self.teacher)
 
     @property
     def conclusive(self) -> bool:
@@ -59,14 +66,21 @@ class SeenCheck:
         self.teacher_returns: list[float] = []
         self.seconds = 0.0
 
-    def start(self) -> None:
-        """Play the teacher's episodes, which shows how long a check takes."""
+    def start(self, max_seconds: float = math.inf, n_envs: int = 1) -> None:
+        """
+        Play the teacher's episodes, which shows how long a check takes.
+
+        Under ``max_seconds``, it plays only as many at a time as there are envs, so that it can stop early.
+        """
+        self._part = self._n_episodes or (_FIRST_EPISODES if max_seconds == math.inf else min(n_envs, _FIRST_EPISODES))
         start, n_steps = time.monotonic(), 0
-        while not self.teacher_returns or (
-            self._n_episodes is None and n_steps < _FIRST_STEPS and len(self.teacher_returns) < _MAX_FIRST_EPISODES
-        ):
-            n_steps += sum(self._extend(self.teacher_returns, self._teacher, self._n_episodes or _FIRST_EPISODES).lengths)
-        self.seconds, self._first = time.monotonic() - start, len(self.teacher_returns)
+        while True:
+            n_steps += sum(self._extend(self.teacher_returns, self._teacher).lengths)
+            self.seconds, self._first = time.monotonic() - start, len(self.teacher_returns)
+            is_enough = self._first >= _MAX_FIRST_EPISODES or (self._first >= _FIRST_EPISODES and n_steps >= _FIRST_STEPS)
+            seconds_with_more = self.seconds * (self._first + self._part) / self._first
+            if self._n_episodes or is_enough or seconds_with_more > max_seconds:
+                break
 
     def run(self, deadline: float) -> Verdict:
         returns: list[float] = []
@@ -74,16 +88,16 @@ class SeenCheck:
             n = self._first * 2**doubling
             for played, player in ((self.teacher_returns, self._teacher), (returns, self._copy)):
                 while len(played) < n:  # In equal parts, as a VecEnv is seeded only at the start of each.
-                    self._extend(played, player, self._n_episodes or _FIRST_EPISODES)
+                    self._extend(played, player)
             falls = np.subtract(self.teacher_returns[:n], returns)
             margin = stats.t.ppf(0.975, n - 1) * stats.sem(falls) if n > 1 else np.inf
-            verdict = Verdict(float(np.mean(self.teacher_returns[:n])), float(np.mean(returns)), float(margin), n)
+            constant = n > 1 and len({*self.teacher_returns[:n], *returns}) == 1
+            verdict = Verdict(float(np.mean(self.teacher_returns[:n])), float(np.mean(returns)), float(margin), n, constant)
             if verdict.conclusive or time.monotonic() + 2 * 2**doubling * self.seconds > deadline:
                 break
         return verdict
 
-    @staticmethod
-    def _extend(returns: list[float], player: Player, n: int) -> SplitResult:
-        result = player(n, _FIRST_SEED + len(returns))
+    def _extend(self, returns: list[float], player: Player) -> SplitResult:
+        result = player(self._part, _FIRST_SEED + len(returns))
         returns += result.returns
         return result

@@ -9,6 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_visgen.common.observations import take_rows
+from sb3_visgen.common.temporary import patch
+from sb3_visgen.evaluation.matching import Normalization, match_training
 
 # A key of `info`, or a function of one env's observation and `info`.
 TeacherObservation = str | Callable[[Any, dict[str, Any]], Any]
@@ -46,3 +48,16 @@ class TeacherView(VecEnvWrapper):
             else:
                 raise ValueError(f"`teacher_observation={self._observe!r}`, but the env's `info` has only {list(info)}.")
         return {key: np.stack([row[key] for row in rows]) for key in rows[0]} if isinstance(rows[0], dict) else np.stack(rows)
+
+
+def match_teacher(venv: VecEnv, teacher: BaseAlgorithm, statistics: Normalization) -> VecEnv:
+    """The env as the teacher observes it, from one that matches a student, or from a ``TeacherView`` of that."""
+    if isinstance(venv, TeacherView):
+        with patch(venv, "venv", venv.unwrapped):  # Or the student's VecNormalize would be taken for the teacher's.
+            return match_training(venv, teacher, statistics)
+    if match_training(venv, teacher, statistics) is not venv:
+        raise ValueError(
+            "The teacher was trained with another VecNormalize or frame stack than the student has. Give the student's env "
+            "the same wrappers, or say with `teacher_observation` what the teacher observes."
+        )
+    return venv

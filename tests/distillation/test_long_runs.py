@@ -2,15 +2,21 @@
 
 import errno
 import os
+import pickle
+import re
 import signal
 import tempfile
 import types
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
-from gymnasium.wrappers import TransformReward
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import TimeLimit, TransformReward
+from sb3_contrib import MaskablePPO
 from scipy import stats
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
@@ -19,7 +25,7 @@ from sb3_visgen import robustify
 from sb3_visgen.distillation import distill, run, seen_check
 from sb3_visgen.distillation.seen_check import SeenCheck
 from sb3_visgen.evaluation import SplitResult
-from tests.support.models import Probe, SideEnv, same_weights
+from tests.support.models import NoiseEnv, Probe, SideEnv, same_weights
 
 QUICK = dict(augmentation="inversion", batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
 
@@ -27,6 +33,13 @@ QUICK = dict(augmentation="inversion", batch_size=8, n_states=40, n_eval_episode
 @pytest.fixture
 def teacher():
     return PPO("CnnPolicy", SideEnv(), policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}}, seed=0)
+
+
+@pytest.fixture(autouse=True)
+def temporary_folder(tmp_path_factory, monkeypatch):
+    """Where work goes that has no other place."""
+    monkeypatch.setattr(tempfile, "tempdir", str(folder := tmp_path_factory.mktemp("temporary")))
+    return folder
 
 
 def at_update(number, action):
@@ -59,11 +72,115 @@ def test_a_signal_or_an_error_keeps_the_work_and_the_same_call_goes_on(teacher, 
     assert same_weights(PPO.load(tmp_path / "copy").policy, robust.policy)
 
 
-def test_ctrl_c_without_a_path_returns_the_copy(teacher):
-    stopper = at_update(5, lambda: os.kill(os.getpid(), signal.SIGINT))
-    with pytest.warns(UserWarning, match="unfinished"):
-        robust = robustify(teacher, SideEnv(), 20, callback=stopper, **QUICK)
-    assert stopper.n_calls == 5 and not same_weights(robust.policy, teacher.policy)
+@pytest.mark.parametrize(
+    ("name", "error"), [("SIGINT", KeyboardInterrupt), ("SIGTERM", SystemExit), (None, ZeroDivisionError)]
+)
+def test_without_a_path_the_exception_gets_through_and_a_message_says_how_to_go_on(teacher, name, error, capsys):
+    stopper = at_update(5, lambda: signal.raise_signal(getattr(signal, name)) if name else 1 / 0)
+    with pytest.raises(error):
+        robustify(teacher, SideEnv(), 20, callback=stopper, **QUICK)
+    (path,) = re.findall(r"save_path='(.*)'", capsys.readouterr().err)
+    robustify(teacher, SideEnv(), 20, callback=(probe := Probe()), save_path=path, **QUICK)
+    assert probe.n_calls == 15
+
+
+class FailingEnv(SideEnv):
+    """It fails at a step, or else when it is closed."""
+
+    n_steps, last_step = 0, None
+
+    def step(self, action):
+        self.n_steps += 1
+        if self.n_steps == self.last_step:
+            raise ConnectionError("The simulator is gone.")
+        return super().step(action)
+
+    def close(self):
+        if self.last_step is None:
+            raise ConnectionError("The simulator is gone.")
+
+
+@pytest.mark.parametrize(("last_step", "n_updates_left"), [(9, 4), (None, 0)])
+def test_an_env_that_fails_before_or_after_the_updates_costs_no_work(
+    teacher, last_step, n_updates_left, tmp_path, monkeypatch
+):
+    settings = QUICK | {"save_path": tmp_path / "copy"}
+    monkeypatch.setattr(FailingEnv, "last_step", last_step)
+    with pytest.raises(ConnectionError):
+        robustify(teacher, FailingEnv, 4, **settings)
+    n_kept = pickle.loads((tmp_path / "copy.partial").read_bytes())["dataset"]["size"]
+    monkeypatch.setattr(FailingEnv, "last_step", 0)
+    robustify(teacher, env := FailingEnv(), 4, callback=(probe := Probe()), **settings)
+    assert n_kept >= 7 and env.n_steps == 40 - n_kept and probe.n_calls == n_updates_left
+
+
+@pytest.mark.parametrize("front_end", [False, True])
+@pytest.mark.parametrize(("budget", "n_updates"), [(40, 40), (5, 9)])
+def test_a_run_that_goes_on_with_another_budget_makes_that_many_updates_in_all(
+    teacher, budget, n_updates, front_end, tmp_path
+):
+    settings = QUICK | {"save_path": tmp_path / "copy", "front_end": front_end, "batch_size": 2}
+    with pytest.raises(ZeroDivisionError):
+        robustify(teacher, SideEnv(), 10, callback=at_update(9, lambda: 1 / 0), **settings)
+    robustify(teacher, SideEnv(), budget, callback=(probe := Probe()), **settings)
+    assert 9 + probe.n_calls == n_updates
+
+
+class TiltedEnv(SideEnv):
+    def __init__(self, tilt=0, side=None):
+        super().__init__()
+        self.tilt, self.side = tilt, side
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        TiltedEnv,
+        lambda value: gym.make(EnvSpec("Side-v0", lambda tilt: SideEnv()), tilt=value),
+        lambda value: partial(lambda tilt: SideEnv(), tilt=value),
+        lambda value: TimeLimit(SideEnv(), value),
+    ],
+    ids=["attribute", "gym.make", "partial", "wrapper"],
+)
+def test_a_checkpoint_is_refused_for_an_env_with_other_arguments(teacher, make, tmp_path):
+    settings, env = QUICK | {"save_path": tmp_path / "copy"}, make(3)
+    with pytest.raises(ZeroDivisionError):
+        robustify(teacher, env, 4, callback=at_update(2, lambda: 1 / 0), **settings)
+    with pytest.raises(ValueError, match=r"another set of env arguments .*: 3"):
+        robustify(teacher, make(4), 4, **settings)
+    robustify(teacher, env, 4, callback=(probe := Probe()), **settings)
+    assert probe.n_calls == 2
+
+
+@pytest.mark.parametrize("algo", [PPO, MaskablePPO])
+def test_the_labels_of_the_first_format_keep_their_meaning(algo, tmp_path):
+    env, file = NoiseEnv(action_space=spaces.Box(-2, 6, (2,)) if algo is PPO else None), tmp_path / "copy.partial"
+    model, losses = algo("MlpPolicy", env, policy_kwargs={"net_arch": []}, seed=0), []
+    settings = QUICK | dict(save_path=tmp_path / "copy", augmentation=None, learning_rate=0, bfloat16=False)
+    with pytest.raises(ZeroDivisionError):
+        robustify(model, env, 8, callback=at_update(4, lambda: 1 / 0), **settings)
+    content = pickle.loads(file.read_bytes()) | {"format": 1}
+    labels = content["dataset"]["tables"][-1]
+    if algo is PPO:
+        labels["action"] = (labels["action"] - 2) / 4
+    else:
+        del labels["action_masks"]
+    file.write_bytes(pickle.dumps(content))
+    robustify(model, env, 8, callback=lambda variables, _: not losses.append(variables["loss"]), **settings)
+    assert len(losses) == 4 and max(losses) < 1e-4
+
+
+def test_a_path_takes_one_run_at_a_time_and_replaces_only_a_copy(teacher, tmp_path):
+    def run_another():
+        with pytest.raises(FileExistsError, match="Another process"):
+            robustify(teacher, SideEnv(), 1, save_path=tmp_path / "copy", **QUICK)
+
+    for _ in range(2):
+        robustify(teacher, SideEnv(), 1, callback=at_update(1, run_another), save_path=tmp_path / "copy", **QUICK)
+    teacher.save(tmp_path / "teacher")
+    with pytest.raises(FileExistsError, match="no robust copy"):
+        robustify(teacher, SideEnv(), 1, save_path=tmp_path / "teacher", **QUICK)
+    assert same_weights(PPO.load(tmp_path / "teacher").policy, teacher.policy)
 
 
 @pytest.mark.parametrize("name", ["file/copy.zip", "folder.zip", "broken.zip"])
@@ -74,21 +191,20 @@ def test_the_path_is_tested_before_the_work(teacher, name, tmp_path):
     assert probe.n_calls == 0
 
 
-def test_a_disk_that_fills_during_the_run_loses_nothing(teacher, tmp_path, monkeypatch):
+def test_a_disk_that_fills_during_the_run_loses_nothing(teacher, tmp_path, temporary_folder, monkeypatch):
     def fill_the_disk():
         def fsync(descriptor, real=os.fsync):
-            if any((tmp_path / "full").iterdir()):  # A draft is being written there.
+            if any((tmp_path / "full").glob("*draft*")):  # A draft is being written there.
                 raise OSError(errno.ENOSPC, "No space left on device")
             real(descriptor)
 
         monkeypatch.setattr(os, "fsync", fsync)
 
     monkeypatch.setattr(run, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     probe = at_update(1, fill_the_disk)
     with pytest.warns(UserWarning, match="cannot resume"), pytest.raises(OSError, match=r"No space.*finished copy") as raised:
         robustify(teacher, SideEnv(), 4, callback=probe, save_path=tmp_path / "full" / "copy", **QUICK)
-    (spare,) = tmp_path.glob("robustify_*/copy.zip")
+    (spare,) = temporary_folder.glob("robustify_*/copy.zip")
     assert probe.n_calls == 4 and str(spare) in str(raised.value) and same_weights(PPO.load(spare).policy, probe.model.policy)
 
 
@@ -141,11 +257,11 @@ def test_a_budget_keeps_room_for_a_second_check_unless_checks_are_slow(
     def play(model, venv, n_episodes, seed):
         now[0] += check_seconds
         players.append(model)
-        return SplitResult([100 if model is teacher else 50] * n_episodes, [1] * n_episodes)
+        return SplitResult([100 if model is teacher else 80] * n_episodes, [1] * n_episodes)
 
     monkeypatch.setattr(distill, "_play", play)
     callback = Probe(lambda _: now.__setitem__(0, now[0] + 1))
-    with pytest.warns(UserWarning, match="fell from 100 to 50"):
+    with pytest.warns(UserWarning, match="fell from 100 to 80"):
         robustify(teacher, SideEnv(), time_budget=100, callback=callback, **QUICK | {"n_eval_episodes": 10})
     assert len(players) == 1 + n_checks and callback.n_calls >= least_updates and now[0] <= 101
 
@@ -168,6 +284,48 @@ def test_it_eases_off_while_behind_and_keeps_the_best(teacher, returns, n_update
     assert [warning in str(caught.message) for caught in recwarn if "seen return" in str(caught.message)] == [True] * bool(
         warning
     )
+
+
+@pytest.mark.parametrize("n_eval_episodes", [None, 10])
+def test_a_slow_check_shrinks_to_fit_a_budget_or_is_refused(teacher, now, monkeypatch, n_eval_episodes):
+    def play(model, venv, n_episodes, seed):
+        now[0] += 6 * n_episodes
+        return SplitResult([seed % 7 + k for k in range(n_episodes)], [250] * n_episodes)
+
+    monkeypatch.setattr(distill, "_play", play)
+    callback = Probe(lambda _: now.__setitem__(0, now[0] + 1))
+    call = partial(robustify, teacher, SideEnv(), time_budget=100, callback=callback, **QUICK)
+    if n_eval_episodes is None:
+        call(n_eval_episodes=None)
+        assert callback.n_calls >= 50 and now[0] <= 100
+    else:
+        with pytest.raises(ValueError, match="`time_budget` of 100 seconds leaves too little"):
+            call(n_eval_episodes=n_eval_episodes)
+        assert callback.n_calls == 0
+
+
+@pytest.mark.parametrize("has_path", [False, True])
+def test_a_copy_that_is_far_worse_is_an_error_and_is_kept_apart(teacher, has_path, tmp_path, monkeypatch):
+    robustify(teacher, SideEnv(), 1, save_path=tmp_path / "copy", **QUICK)
+    earlier = (tmp_path / "copy.zip").read_bytes()
+    monkeypatch.setattr(
+        distill, "_play", lambda model, venv, n, seed: SplitResult([100 if model is teacher else 70] * n, [1] * n)
+    )
+    settings = QUICK | {"n_eval_episodes": 5, "save_path": tmp_path / "copy" if has_path else None}
+    with pytest.raises(ValueError, match=r"far worse.* fell from 100 to 70") as raised:
+        robustify(teacher, SideEnv(), 2, callback=(probe := Probe()), **settings)
+    (place,) = re.findall(r"It is in (.*)\.$", str(raised.value))
+    assert same_weights(PPO.load(place).policy, probe.model.policy)
+    assert (tmp_path / "copy.zip").read_bytes() == earlier and not (tmp_path / "copy.partial").exists()
+
+
+@pytest.mark.parametrize(("stake", "score", "says_so"), [(0, 0, True), (1, -1, True), (1, 1, False)])
+def test_a_check_of_constant_returns_counts_only_if_worse_play_scores_less(
+    teacher, stake, score, says_so, monkeypatch, recwarn
+):
+    monkeypatch.setattr(distill, "_play", lambda model, venv, n, seed: SplitResult([score] * n, [1] * n))
+    robustify(teacher, TransformReward(SideEnv(), lambda reward: stake * reward), 1, **QUICK | {"n_eval_episodes": 5})
+    assert any("proves nothing" in str(caught.message) for caught in recwarn) == says_so
 
 
 def player(noise, stream):
