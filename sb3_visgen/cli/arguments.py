@@ -9,6 +9,7 @@ import yaml
 
 from sb3_visgen.cli.key_values import KeyValues
 from sb3_visgen.common.images import layout_options
+from sb3_visgen.common.kept_statistics import NO_STATISTICS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.user_code import env_factory, look_in
 
@@ -16,7 +17,8 @@ from sb3_visgen.experiments.runs.user_code import env_factory, look_in
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     """The agent, its env and the description of its observation. :func:`find_agent` reads them."""
     parser.add_argument("agent", type=Path, help="a run folder of the zoo, or a model file")
-    parser.add_argument("--vec-normalize", type=Path, metavar="PKL", help="saved VecNormalize statistics (default: the run's)")
+    help_text = f"saved VecNormalize statistics, or {NO_STATISTICS} if only rewards were normalised (default: the run's)"
+    parser.add_argument("--vec-normalize", type=Path, metavar="PKL", help=help_text)
     parser.add_argument("--device", default="auto")
 
     env = parser.add_argument_group("environment")
@@ -89,7 +91,7 @@ def find_agent(args: argparse.Namespace) -> Agent:
     for package in args.gym_packages:
         importlib.import_module(package)
     agent = Agent.find(args.agent)
-    if args.vec_normalize and not args.vec_normalize.is_file():
+    if args.vec_normalize not in (None, Path(NO_STATISTICS)) and not args.vec_normalize.is_file():
         raise FileNotFoundError(f"{args.vec_normalize} does not exist.")
     agent.statistics = args.vec_normalize or agent.statistics
     agent.wrappers, agent.layout = args.wrappers, layout_options(vars(args))

@@ -35,4 +35,4 @@ def run(argv: list[str]) -> None:
     if args.output is None and path.exists() and not is_our_onnx(path):
         raise FileExistsError(f"{path} exists, and is not known to be an earlier export. To replace it, name it as --output.")
     options = {"channels_last": args.channels_last, "drop_monte_carlo": args.drop_monte_carlo}
-    print(export_agent(agent.load("cpu"), path, vec_normalize=agent.statistics, **options))
+    print(export_agent(agent.load("cpu"), path, vec_normalize=agent.load_statistics(), **options))

@@ -4,14 +4,19 @@ import argparse
 import inspect
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
 from sb3_visgen.augmentations.spec import AUGMENTATIONS
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent, name_or_yaml
-from sb3_visgen.common.files import atomic_write, check_writable
+from sb3_visgen.common.files import atomic_write, sole_writer
 from sb3_visgen.distillation import preview_augmentation, robustify
+from sb3_visgen.distillation.outcome import check_place
 from sb3_visgen.evaluation.sources import default_n_envs
 from sb3_visgen.experiments.evaluating.evaluation import env_of
+from sb3_visgen.experiments.evaluating.result_files import retire_results
 
 _NUMBERS = {
     "gradient_steps": int,
@@ -66,9 +71,14 @@ def run(argv: list[str]) -> None:
     agent = find_agent(args)
     env_id, env_kwargs = env_of(agent, args.env, args.env_kwargs)
     model = agent.load(args.device)
-    make_env = partial(agent.make_env, model, env_id, env_kwargs, default_n_envs(env_id, 10))
+
+    def make_env_with(**kwargs: Any) -> VecEnv:
+        return agent.make_env(model, env_id, kwargs, default_n_envs(env_id, 10))
+
+    make_env = partial(make_env_with, **env_kwargs)  # A checkpoint records the keywords of a partial.
+    statistics = agent.load_statistics()
     if args.preview:
-        options = {"against": args.against, "model": model, "vec_normalize": agent.statistics, "seed": args.seed}
+        options = {"against": args.against, "model": model, "vec_normalize": statistics, "seed": args.seed}
         with atomic_write(args.preview) as draft:
             preview_augmentation(make_env, args.augmentation, **options, **agent.layout).save(draft)
         print(f"Saved {args.preview}")
@@ -76,14 +86,19 @@ def run(argv: list[str]) -> None:
     target = agent.robust_copy(args.output)
     if target.model_path.resolve() == agent.model_path.resolve():
         raise ValueError(f"{target.model_path} is the original. Choose another --output.")
-    if target.model_path.exists() and not args.overwrite:
-        raise FileExistsError(f"{target.model_path} exists. Pass --overwrite, or another --output.")
     settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation", "against", "front_end")} | agent.layout
-    check_writable(target.model_path, agent.model_path.stat().st_size)
-    # The model takes its place last, as its presence marks the run as finished.
-    finished = target.model_path.with_stem(f".{target.model_path.stem}")
-    robustify(
-        model, make_env, vec_normalize=agent.statistics, save_path=finished, tensorboard_log=args.tensorboard_log, **settings
-    )
-    target.adopt_robust(finished, agent, settings | ({"wrappers": agent.wrappers} if agent.wrappers else {}))
+    with sole_writer(target.model_path):
+        if target.model_path.exists() and not args.overwrite:
+            raise FileExistsError(f"{target.model_path} exists. Pass --overwrite, or another --output.")
+        check_place(target.model_path, agent.model_path.stat().st_size)
+        # The model takes its place last, as its presence marks the run as finished.
+        finished = target.model_path.with_stem(f".{target.model_path.stem}")
+        robustify(
+            model, make_env, vec_normalize=statistics, save_path=finished, tensorboard_log=args.tensorboard_log, **settings
+        )
+        try:
+            target.adopt_robust(finished, agent, settings | ({"wrappers": agent.wrappers} if agent.wrappers else {}))
+        except OSError as error:
+            raise OSError(f"Cannot write {target.model_path}: {error}. The finished copy is in {finished}.") from error
+        retire_results(target.output)
     print(f"Saved {target.model_path}")

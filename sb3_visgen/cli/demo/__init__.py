@@ -12,6 +12,7 @@ from sb3_visgen.cli.demo.pictures import before_and_after, mean_returns, save_ov
 from sb3_visgen.cli.demo.progress import Display
 from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.report import write_report
+from sb3_visgen.experiments.runs.own_files import make_room, record_as_own
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.processes import LOG_FILE
 
@@ -78,6 +79,8 @@ def run(argv: list[str]) -> None:
 
     page, picture, video = (args.folder / name for name in ("report.html", "demo.png", "demo.mp4"))
     filmed = next((job for job in teachers if is_benchmark(job.env)), None)
+    drawn = [picture, video] if filmed else [picture]
+    make_room(drawn)
     th.set_num_threads(args.threads)  # On single frames, more threads only wait for each other if the machine is busy.
     with display.showing("Drawing the results", []):
         tables, _ = write_report(args.folder, page)
@@ -89,6 +92,8 @@ def run(argv: list[str]) -> None:
             tables = [mean_returns(comparison)]
         else:
             save_overview(args.folder, jobs[0].env, picture)
+    for file in drawn:
+        record_as_own(file)
     for table in tables:
         print(f"\n{table.title}\n{table}")
     print(f"\nPicture: {picture}", *[f"Video:   {video}"] * bool(filmed), f"Report:  {page}", sep="\n")

@@ -7,7 +7,7 @@ from sb3_visgen.common.files import atomic_write
 from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation import Comparison, GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation.evaluate import VIDEO_LENGTH
-from sb3_visgen.experiments.evaluating.evaluation import RESULTS
+from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report.figures import overview
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
 from sb3_visgen.experiments.report.runs import find_runs

@@ -1,11 +1,8 @@
 """Evaluate an agent on disk, and write its results, video and analyses."""
 
-import hashlib
 import json
-import re
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -25,10 +22,11 @@ from sb3_visgen.evaluation.evaluate import VIDEO_LENGTH
 from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.sources import default_n_envs, is_benchmark
 from sb3_visgen.experiments.evaluating.analyses import analyse
+from sb3_visgen.experiments.evaluating.result_files import choose_files, make_room_for
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.runs.own_files import record_as_own, sha256_of
 from sb3_visgen.methods import MonteCarloPredictor
 
-RESULTS = "generalization"
 # The room that must be free before an evaluation begins
 _FILE_BYTES, _VIDEO_BYTES = 2**20, 20 * 2**20
 
@@ -104,28 +102,19 @@ def _describe(agent: Agent, model: Any) -> dict[str, Any]:
         "method": agent.method,
         "algorithm": type(model).__name__,
         "training_seed": model.seed,
-        "model_sha256": hashlib.sha256(agent.model_path.read_bytes()).hexdigest(),
+        "model_sha256": sha256_of(agent.model_path),
         "wrappers": agent.wrappers,
         "layout": agent.layout,
     }
-
-
-def _file_stem(agent: Agent, options: EvalOptions, env_id: str) -> str:
-    """Results of other kinds, and of other envs than the run's or the first one evaluated, get names of their own."""
-    stem = "_".join([RESULTS, *[f"mc{options.mc_samples}"] * bool(options.mc_samples), *["shifts"] * bool(options.shifts)])
-    first_env = agent.env_id
-    with suppress(OSError, ValueError):  # A result that is absent or damaged holds no place.
-        first_env = first_env or GeneralizationResult.load(agent.output / f"{stem}.json").settings.get("env")
-    return stem if first_env in (None, env_id) else f"{stem}_" + re.sub(r"[/\\:]", "-", env_id)
 
 
 @reuse_servers()
 def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationResult, list[Path]]:
     """Return the result and the files written. The JSON comes last, so that its presence means that all are there."""
     plan = _Plan(agent, options)
-    stem = _file_stem(agent, options, plan.env_id)
-    table, video, frames, episodes = (agent.output / f"{stem}.{suffix}" for suffix in ("csv", "mp4", "png", "json"))
-    figure_file, numbers_file = agent.output / "analysis.png", agent.output / "analysis.json"
+    kinds = [f"mc{options.mc_samples}"] * bool(options.mc_samples) + ["shifts"] * bool(options.shifts)
+    names = choose_files(agent.output, kinds, plan.env_id, agent.env_id)
+    table, video, frames, episodes, figure_file, numbers_file = names
 
     model = agent.load(options.device)
     has_images = bool(find_image_keys(model.observation_space, env_layout(model, agent.layout).get("image_keys")))
@@ -138,12 +127,14 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
     for name in {shift: name for name, (shift, _) in plan.shifts.items()}.values():
         single[name]().close()  # A shift that does not fit is refused before any episode is played.
 
-    common: dict[str, Any] = {"deterministic": not options.stochastic, "seed": options.seed, "vec_normalize": agent.statistics}
+    common: dict[str, Any] = {"deterministic": not options.stochastic, "seed": options.seed}
+    common["vec_normalize"] = agent.load_statistics()
     result = evaluate_generalization(
         predictor, sources, options.episodes, video_length=VIDEO_LENGTH * films, **common, **agent.layout
     )
     result.settings |= {"env": plan.env_id, "env_kwargs": plan.env_kwargs, "mc_samples": options.mc_samples}
     result.settings |= {"shifts": bool(options.shifts), "shift_options": plan.shift_options, **_describe(agent, model)}
+    make_room_for(result, names, files)
     result.save(table)  # First, so that the returns outlive a failure of the pictures.
     if films:
         try:
@@ -161,4 +152,6 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
             figure.savefig(draft, dpi=90)
         write_text(numbers_file, json.dumps(numbers, indent=1) + "\n")
     result.save(episodes)
+    for file in files:
+        record_as_own(file)
     return result, files

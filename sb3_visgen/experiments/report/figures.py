@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from sb3_visgen.experiments.evaluating.evaluation import RESULTS
+from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report.runs import Run
 from sb3_visgen.experiments.report.tables import Methods, scores, split_names
 

@@ -12,12 +12,17 @@ def _method(run: Run) -> str:
     return (run.name or run.agent.method) + variant
 
 
+def _precedence(run: Run) -> tuple[int, int, int]:
+    """The result with the most episodes counts. A copy of a file has the longer name. Of two runs, the later one counts."""
+    n_episodes = sum(len(split.returns) for split in run.result.values())
+    return -n_episodes, len(run.file.name), -run.file.stat().st_mtime_ns
+
+
 def split_off_repeats(runs: list[Run]) -> tuple[list[Run], list[tuple[Run, Run]]]:
     """One result for each seed of each experiment, and each other one with the result that stands for it."""
     kept: dict[str, Run] = {}
     repeats = []
-    # A copy of a file has the longer name. Of two runs, the later one counts.
-    for run in sorted(runs, key=lambda run: (len(run.file.name), -run.file.stat().st_mtime_ns)):
+    for run in sorted(runs, key=_precedence):
         seed = run.folder if run.name or run.seed is None else (run.seed, run.agent.args.get("trained_agent"))
         if (first := kept.setdefault(repr((run.env, _method(run), sorted(run.setup.items()), seed)), run)) is not run:
             repeats.append((run, first))

@@ -1,6 +1,5 @@
 """Find the runs in a folder, and what state each is in."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -16,8 +15,10 @@ import pandas as pd
 from sb3_visgen.common.files import walk_files
 from sb3_visgen.common.model_files import read_model_data
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments.evaluating.evaluation import RESULTS, EvalOptions, evaluate_agent
+from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
+from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.runs.own_files import EARLIER, sha256_of
 from sb3_visgen.experiments.sweeps.job import FAILURE_FILE, JOB_FILE
 
 # The settings of `eval`, beyond those that `Run.setup` spells out, which change what is measured
@@ -107,7 +108,7 @@ def _read_result(file: Path, agent: Agent | None, name: str) -> Run:
         raise LookupError("not from `sb3-visgen eval`: it names no env")
     agent = agent or Agent(file.resolve().parents[1] / f"{Path(name).name}.zip", file.parent)
     recorded, model = result.settings.get("model_sha256"), agent.model_path
-    if recorded and model.is_file() and hashlib.sha256(model.read_bytes()).hexdigest() != recorded:
+    if recorded and model.is_file() and sha256_of(model) != recorded:
         raise LookupError(f"stale: it is of another model than {model.name}. Run `sb3-visgen eval` again.")
     run = Run(file.parent, agent, result, file=file, name=name)
     if file.stem == RESULTS and (analysis := file.with_name("analysis.json")).is_file():
@@ -160,6 +161,8 @@ def find_runs(root: Path, evaluate: bool) -> tuple[list[Run], list[tuple[str, st
             for file in sorted(folder.glob(f"{RESULTS}*.json")):
                 with noting_failure(folder if file.stem == RESULTS else file):
                     found.append(_read_result(file, agent, name.removesuffix("_eval") or name))
+                if EARLIER in file.stem:  # That it is stale or broken is why it was set aside.
+                    problems.pop(file, None)
             runs += (found := [run for run in found if agent is None or run.env == agent.env_id])
             if agent and not found:
                 problems.setdefault(folder, "not evaluated: run `sb3-visgen eval` on it")

@@ -18,15 +18,19 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, is_vecenv_wr
 
 from sb3_visgen.common.files import atomic_write
 from sb3_visgen.common.images import find_image_keys
-from sb3_visgen.common.model_files import load_without_replay, with_zip_suffix
+from sb3_visgen.common.kept_statistics import NO_STATISTICS, Normalization
+from sb3_visgen.common.model_files import load_without_replay, read_model_data, with_zip_suffix
 from sb3_visgen.envs.shift import as_env
 from sb3_visgen.envs.vec_layers import complete
 from sb3_visgen.evaluation.matching import vectorize
 from sb3_visgen.experiments.runs.algorithms import algorithm_of
+from sb3_visgen.experiments.runs.gym_files import gym_spaces, load_statistics
 from sb3_visgen.experiments.runs.settings import read_settings
 from sb3_visgen.experiments.runs.user_code import WrapperSpec, env_factory, load_wrappers
 
 _ROBUST_FILE = "robustify.json"
+# What the zoo writes in a run's inner folder
+_SETTINGS_FILES, _STATISTICS_FILE = ("args.yml", "config.yml", "command.txt"), "vecnormalize.pkl"
 
 
 @dataclass
@@ -36,7 +40,7 @@ class Agent:
     :param output: Where its results go
     :param args: The zoo's command line, if it is a run
     :param config: The zoo's hyperparameters, if it is a run
-    :param statistics: Its saved ``VecNormalize``, if any
+    :param statistics: Its saved ``VecNormalize``, if any, or ``NO_STATISTICS`` if the user says that it needs none
     :param wrappers: Those that the user has named, to put around its env
     :param layout: The options that the user has given to describe its observation
     """
@@ -64,7 +68,7 @@ class Agent:
             return cls(path, folder / f"{path.stem}_eval")
         final = folder / f"{settings.name}.zip"
         model_path = final if path.is_dir() else path
-        statistics = settings / "vecnormalize.pkl"
+        statistics = settings / _STATISTICS_FILE
         return cls(
             model_path,
             folder if model_path == final else folder / f"{path.stem}_eval",
@@ -99,7 +103,14 @@ class Agent:
             raise FileNotFoundError(f"The run of {self.model_path} is normalised, but has no vecnormalize.pkl.")
         for package in self.args.get("gym_packages", []):
             importlib.import_module(package)
-        return load_without_replay(algorithm_of(self.model_path), self.model_path, device)
+        algo = algorithm_of(self.model_path)
+        return load_without_replay(algo, self.model_path, device, custom_objects=gym_spaces(read_model_data(self.model_path)))
+
+    def load_statistics(self) -> Normalization:
+        """What to pass as ``vec_normalize``."""
+        if self.statistics is None or self.statistics == Path(NO_STATISTICS):
+            return self.statistics
+        return load_statistics(self.statistics)
 
     def robust_copy(self, model_path: Path | None = None) -> "Agent":
         """Where a robust copy goes: in the given file, or else in a run folder or a file beside this one."""
@@ -111,20 +122,20 @@ class Agent:
 
     def adopt_robust(self, file: Path, original: "Agent", settings: dict[str, Any]) -> None:
         """
-        Move a robust copy here. A run folder gets the original's settings, and loses any earlier copy's results.
+        Move a robust copy here. A run folder gets the original's settings and statistics.
 
         Whatever can fail comes before the move, and nothing of an earlier copy is touched until after it.
         """
         with ExitStack() as stack:
             if self.args:
                 name = self.model_path.stem
-                for source in filter(Path.is_file, (original.output / name).iterdir()):
-                    shutil.copyfile(source, stack.enter_context(atomic_write(self.output / name / source.name)))
+                sources = {part: original.output / name / part for part in _SETTINGS_FILES}
+                for part, source in (sources | {_STATISTICS_FILE: original.statistics}).items():
+                    if source is not None and source.is_file():
+                        shutil.copyfile(source, stack.enter_context(atomic_write(self.output / name / part)))
                 draft = stack.enter_context(atomic_write(self.output / _ROBUST_FILE))
                 draft.write_text(json.dumps({"format": 1, **settings}, indent=1) + "\n", encoding="utf-8")
             file.replace(self.model_path)
-            for result in [*self.output.glob("generalization*"), *self.output.glob("analysis.*")]:
-                result.unlink()
 
     def make_env(
         self, model: Any, env_id: str, env_kwargs: dict[str, Any], n_envs: int, shift: Callable[[Any], Any] | None = None

@@ -38,6 +38,8 @@ _PPO_POLICIES: dict[type, type[BaseAlgorithm]] = {
 
 def algorithm_of(path: Path) -> type[BaseAlgorithm]:
     data = read_model_data(path)
+    if str(data.get("policy_class", {}).get("__module__")).startswith("sbx."):
+        raise ValueError(f"{path} is an agent of SBX, which is written in JAX. The commands take only PyTorch's.")
     algo = next((algo for algo, names in _IDENTIFYING_ATTRIBUTES if names <= data.keys()), None)
     if algo is None:
         raise ValueError(f"{path} is of no algorithm of SB3, sb3-contrib or sb3_visgen.")

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from sb3_visgen.common.checks import stable_repr
 from sb3_visgen.common.files import write_text
 from sb3_visgen.common.model_files import read_model_data
-from sb3_visgen.experiments.evaluating.evaluation import RESULTS
+from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.sweeps.processes import LOG_FILE, Processes, wait_for_orphans
 from sb3_visgen.experiments.sweeps.steps import DEFAULT_EPISODES, Steps

@@ -1,0 +1,70 @@
+"""The files of an evaluation: their names, and what becomes of earlier ones."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from sb3_visgen.evaluation import GeneralizationResult
+from sb3_visgen.experiments.runs.own_files import make_room, own_files, set_aside
+
+RESULTS = "generalization"
+
+
+class ResultFiles(NamedTuple):
+    table: Path
+    video: Path
+    frames: Path
+    episodes: Path
+    analysis_figure: Path
+    analysis_numbers: Path
+
+    @classmethod
+    def named(cls, folder: Path, stem: str = RESULTS) -> "ResultFiles":
+        table, video, frames, episodes = (folder / f"{stem}.{suffix}" for suffix in ("csv", "mp4", "png", "json"))
+        return cls(table, video, frames, episodes, folder / "analysis.png", folder / "analysis.json")
+
+
+def _read(file: Path) -> GeneralizationResult | None:
+    """None unless it is a whole result of ``sb3-visgen eval``, which names its env."""
+    try:
+        result = GeneralizationResult.load(file)
+    except (OSError, ValueError):
+        return None
+    return result if "env" in result.settings else None
+
+
+def choose_files(folder: Path, kinds: list[str], env_id: str, trained_on: str | None) -> ResultFiles:
+    """Results of other kinds, and of other envs than the run's or the first one evaluated, get names of their own."""
+    stem = "_".join([RESULTS, *kinds])
+    first_env = trained_on
+    if first_env is None and (earlier := _read(folder / f"{stem}.json")) is not None:
+        first_env = earlier.settings["env"]
+    if first_env not in (None, env_id):
+        stem += "_" + re.sub(r"[/\\:]", "-", env_id)
+    return ResultFiles.named(folder, stem)
+
+
+def _covers(result: GeneralizationResult, earlier: GeneralizationResult) -> bool:
+    """Whether it has played all the episodes of the earlier one, with the same model and settings."""
+    if json.loads(json.dumps(result.settings, default=str)) != earlier.settings:
+        return False
+    return all(name in result and len(result[name].returns) >= len(split.returns) for name, split in earlier.items())
+
+
+def make_room_for(result: GeneralizationResult, files: ResultFiles, to_write: list[Path]) -> None:
+    """A result replaces only files that ``eval`` wrote, and only those of a result that it covers."""
+    earlier = _read(files.episodes)
+    if earlier is not None and _covers(result, earlier):
+        make_room(to_write)
+    else:
+        own = own_files(files.episodes.parent)
+        set_aside([*to_write, *(picture for picture in (files.video, files.frames) if picture in own)])
+
+
+def retire_results(folder: Path) -> None:
+    """Set aside the results of a model that has been replaced, so that none passes for the new one's."""
+    files, usual = own_files(folder), ResultFiles.named(folder)
+    if usual.episodes not in files and _read(usual.episodes) is not None:  # It is from before files were recorded.
+        files += usual
+    set_aside(files)
