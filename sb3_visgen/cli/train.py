@@ -21,7 +21,7 @@ def run(argv: list[str]) -> None:
         type=float,
         default=600,
         metavar="SECONDS",
-        help="0 is every rollout, and -1 only when it is told to stop (default: %(default)s)",
+        help="0 is every rollout, and -1 only when it stops (default: %(default)s)",
     )
     parser.add_argument("-conf", "--conf-file", "--conf", help="a file, or a shipped config such as ppo_cnsn")
     parser.add_argument("--algo", help="default: the start of the config's name")

@@ -71,7 +71,9 @@ def following(callback: MaybeCallback, copy: BaseAlgorithm, venv: VecEnv, n_upda
         [part if isinstance(part, BaseCallback) else ConvertCallback(part) for part in given], n_updates
     )
     _check(combined)
-    lent: dict[str, Any] = {"num_timesteps": copy.num_timesteps, "ep_info_buffer": deque(), "ep_success_buffer": deque()}
+    lent: dict[str, Any] = {"num_timesteps": copy.num_timesteps}
+    # Empty, or a callback that dumps the model's logs would report the teacher's last episodes.
+    lent |= {name: deque(maxlen=copy._stats_window_size) for name in ("ep_info_buffer", "ep_success_buffer")}
     if copy.env is None:
         lent |= {"env": venv, "_vec_normalize_env": unwrap_vec_normalize(venv)}
     with ExitStack() as stack:

@@ -26,8 +26,9 @@ _AUGMENTED_STEPS = 0.5
 _LONG_EPISODE, _N_SHORT_EPISODES = 60, 3
 # Sampled actions explore, but may never reach the states of the best ones, such as a car's full speed. They take turns.
 _STEPS_PER_TURN = 100
+# The dataset has room for so many episodes of each env that it follows.
 _EPISODES_PER_ENV = 2
-# Returns that agree in so many count as equal.
+# Returns that agree in so many decimals count as equal.
 _DECIMALS = 4
 
 
@@ -127,19 +128,18 @@ class Collector:
         """
         Meet any fault of the env or lack of memory before the long work, and choose how many envs the dataset follows.
 
-        Shared among too many, its states would all be from the start of an episode. So it follows only as many as leave
-        room for two episodes of each. Finding their length takes until ``deadline`` at most.
+        Shared among too many, its states would all be from the start of an episode. So the teacher plays until half of
+        the envs have ended an episode, or until ``deadline``, to show how long they are.
         """
         next(self._play(seed))
-        n_envs, length = self.n_envs, 0
-        has_ended, longest = np.zeros(n_envs, bool), self.dataset.n_states // (2 * _EPISODES_PER_ENV)
-        steps = play(self.model, self._venv, seed, deterministic=False)
-        while n_envs > 1 and has_ended.mean() < 0.5 and length <= longest and time.monotonic() < deadline:
+        self._context, self._masks = {}, {}
+        n_followed, has_ended = self.n_envs, np.zeros(self.n_envs, bool)
+        steps, length = play(self.model, self._venv, seed, deterministic=False), 0
+        while n_followed > 1 and has_ended.mean() < 0.5 and time.monotonic() < deadline:
             has_ended |= next(steps).dones
             length += 1
-        n_with_room = self.dataset.n_states // (_EPISODES_PER_ENV * max(length, 1))
-        self.dataset.clear(min(max(n_with_room, 1), n_envs))
-        self._context, self._masks = {}, {}
+            n_followed = min(self.n_envs, self.dataset.n_states // (_EPISODES_PER_ENV * length))
+        self.dataset.clear(max(n_followed, 1))
 
     def has_scored_below(self, score: float) -> bool:
         """Whether the episodes that were collected differ in their returns, and one has less than ``score``."""

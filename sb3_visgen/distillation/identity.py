@@ -7,10 +7,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_visgen.common.observations import to_entries
 from sb3_visgen.envs.vec_layers import attribute
+from sb3_visgen.evaluation.episodes import SeedEachEpisode
 from sb3_visgen.evaluation.evaluate import describe_env
 
 # Arguments that leave the task as it is
@@ -41,7 +43,8 @@ def _env_arguments(venv: VecEnv, source: Any) -> dict[str, Any]:
     if isinstance(venv.unwrapped, DummyVecEnv):
         layer = venv.unwrapped.envs[0]
         while isinstance(layer, gym.Wrapper):
-            arguments |= _kept_arguments(layer)
+            if not isinstance(layer, Monitor | SeedEachEpisode):  # We add these, and they are no part of the task.
+                arguments |= _kept_arguments(layer)
             layer = layer.env
         if spec is None:
             arguments |= _kept_arguments(layer)

@@ -149,11 +149,12 @@ class Run:
         if self._check is not None:
             self._check.start(_MAX_CHECK_SHARE * self._time_budget, self._collector.n_envs)
         self._saved = now = time.monotonic()
-        if state["steps"]:  # The call that began this run has paid for the start already.
+        is_resumed = self._dataset.size > 0
+        if is_resumed:  # The call that began this run has paid for the start already.
             self._start = now - state["seconds"]
         self._deadline = self._start + self._time_budget
         check_seconds = self._check.seconds if self._check else 0.0
-        if not state["steps"] and self._deadline - now - 1.5 * check_seconds < _MIN_TRAINING_SHARE * self._time_budget:
+        if not is_resumed and self._deadline - now - 1.5 * check_seconds < _MIN_TRAINING_SHARE * self._time_budget:
             raise ValueError(
                 f"A `time_budget` of {self._time_budget:g} seconds leaves too little for training: {now - self._start:.1f} "
                 f"have passed, and the last check will take {check_seconds:.1f}. Raise it, or lower `n_eval_episodes`."

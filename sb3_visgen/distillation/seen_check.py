@@ -14,6 +14,8 @@ from sb3_visgen.evaluation import SplitResult
 # As shares of the teacher's return: the fall that must be visible, the one on which training goes on, and one that fails
 _VISIBLE, _TOLERATED, _FAILING = 0.05, 0.03, 0.25
 _FIRST_EPISODES, _FIRST_STEPS, _MAX_FIRST_EPISODES, _MAX_DOUBLINGS = 10, 2500, 200, 2
+# Fewer may well lose the same by chance, which makes their interval a point.
+_MIN_FAILING_EPISODES = 4
 _FIRST_SEED = 2_000_000  # Not the episodes of `evaluate_generalization`, on which the copy is later judged
 
 # Plays a number of episodes from a seed.
@@ -40,7 +42,7 @@ class Verdict(NamedTuple):
     @property
     def failed(self) -> bool:
         """Whether it leaves no doubt that the copy is far worse."""
-        return self.fall - self.margin > _FAILING * abs(self.teacher)
+        return self.n_episodes >= _MIN_FAILING_EPISODES and self.fall - self.margin > _FAILING * abs(self.teacher)
 
     @property
     def conclusive(self) -> bool:

@@ -97,5 +97,5 @@ def test_a_copy_that_is_far_worse_fails_the_command_and_takes_another_name(monke
 
     monkeypatch.setattr(distill, "_play", play)
     with pytest.raises(SystemExit, match=r"far worse.*It is in agent_robust_rejected1\.zip"):
-        run(*ROBUSTIFY, "--n-eval-episodes", 3)
+        run(*ROBUSTIFY, "--n-eval-episodes", 4)
     assert sorted(file.name for file in Path().iterdir()) == ["agent.zip", "agent_robust_rejected1.zip"]

@@ -4,10 +4,12 @@ import errno
 import os
 import pickle
 import re
+import shutil
 import signal
 import tempfile
 import types
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -167,6 +169,22 @@ def test_the_labels_of_the_first_format_keep_their_meaning(algo, tmp_path):
         del labels["action_masks"]
     file.write_bytes(pickle.dumps(content))
     robustify(model, env, 8, callback=lambda variables, _: not losses.append(variables["loss"]), **settings)
+    assert len(losses) == 4 and max(losses) < 1e-4
+
+
+def robustify_as_stored(folder, callback):
+    """The call that was stopped after 4 of its 8 updates to write ``fixtures/robustify_v2``."""
+    env = NoiseEnv(spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Box(-2, 6, (2,)))
+    model = PPO("MlpPolicy", env, policy_kwargs={"net_arch": []}, device="cpu")
+    model.policy.load_from_vector((np.arange(len(model.policy.parameters_to_vector())) % 7 - 3) / 64)
+    settings = QUICK | dict(augmentation=None, learning_rate=0, n_states=10, bfloat16=False)
+    robustify(model, env, 8, callback=callback, save_path=folder / "robustify", **settings)
+
+
+def test_a_stored_checkpoint_of_the_second_format_resumes_with_its_labels(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "robustify_v2" / "robustify.partial", tmp_path)
+    losses = []
+    robustify_as_stored(tmp_path, lambda variables, _: not losses.append(variables["loss"]))
     assert len(losses) == 4 and max(losses) < 1e-4
 
 
@@ -346,6 +364,11 @@ def test_the_check_is_paired_and_grows_until_it_can_tell(noise, n_episodes, conc
     assert (verdict.n_episodes, verdict.conclusive) == (n_episodes, conclusive)
     reference = stats.ttest_rel(*(player(noise, stream)(n_episodes, 2_000_000).returns for stream in (0, 1)))
     assert (verdict.fall - verdict.margin, verdict.fall + verdict.margin) == pytest.approx(reference.confidence_interval())
+
+
+@pytest.mark.parametrize(("margin", "n_episodes", "failed"), [(10, 10, True), (30, 10, False), (0, 2, False)])
+def test_a_check_fails_a_copy_only_beyond_doubt(margin, n_episodes, failed):
+    assert seen_check.Verdict(100, 50, margin, n_episodes).failed == failed
 
 
 def test_it_says_when_the_check_was_too_small(teacher):
