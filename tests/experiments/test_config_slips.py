@@ -26,7 +26,7 @@ def test_a_miscased_env_id_is_that_env_s_entry(key, tmp_path):
     assert train(tmp_path, f"{entry('gamma: 0.5')}\n{key}: {ENTRY % 'gamma: 0.7'}").load().gamma == 0.7
 
 
-@pytest.mark.parametrize("key", ["Collect-v0", "VisGen/Collect", "visgen-collect-v0"])
+@pytest.mark.parametrize("key", ["Collect-v0", "VisGen/Collect", "visgen-collect-v0", "VisGen/Colect-v0"])
 def test_an_id_that_is_nearly_right_is_refused(key, tmp_path):
     with pytest.raises(SystemExit, match=f"one for the unknown {key}"):
         train(tmp_path, f"{entry('env_kwargs: {image_size: 24}')}\n{key}: {ENTRY % ''}", env=COLLECT)

@@ -213,11 +213,9 @@ def test_a_config_as_people_type_it_means_what_it_says(tmp_path):
             features_extractor_class: sb3_visgen.CNSNExtractor
             activation_fn: nn.ELU
             optimizer_kwargs: {weight_decay: 1e-4}
-        VisGen/Colect-v0: {policy: MlpPolicy}
     """
     (tmp_path / "ppo_mine.yml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    with pytest.warns(UserWarning, match="one for the unknown VisGen/Colect-v0"):
-        main(["train", "-conf", str(tmp_path / "ppo_mine.yml"), "--env", "VisGen/Collect-v0", "-f", str(tmp_path)])
+    main(["train", "-conf", str(tmp_path / "ppo_mine.yml"), "--env", "VisGen/Collect-v0", "-f", str(tmp_path)])
     model = Agent.find(tmp_path / "ppo" / "VisGen-Collect-v0_1").load()
     settings = model.policy.optimizer.param_groups[0]
     assert (model.num_timesteps, model.target_kl, settings["lr"], settings["weight_decay"]) == (10, None, 2e-3, 1e-4)
