@@ -52,3 +52,9 @@ def test_unknown_names_are_refused():
     assert not hasattr(sb3_visgen, "missing")
     with pytest.raises(ModuleNotFoundError, match=r"sb3_visgen\.layers\._missing"):
         __import__("sb3_visgen.layers._missing")
+
+
+def test_commands_import_triton_before_a_user_s_env_can_start_opengl(require):
+    require("triton")
+    script = "import sys; from sb3_visgen.cli import main; main(['envs', 'collect']); print('triton' in sys.modules)"
+    assert run_python("-c", script).split()[-1] == "True"

@@ -8,6 +8,7 @@ import sys
 import gymnasium as gym
 
 from sb3_visgen import __version__
+from sb3_visgen.common.triton_import import import_triton
 
 # Each command is the function `run` of the module of its name, and takes the remaining arguments.
 _COMMANDS = {
@@ -34,6 +35,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("command", choices=_COMMANDS, metavar="command")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see sb3-visgen COMMAND --help")
     args = parser.parse_args(argv)
+    import_triton()  # Before a user's env can start OpenGL
     module = importlib.import_module(f"sb3_visgen.cli.{args.command}")
     try:
         module.run(args.arguments)

@@ -175,7 +175,7 @@ def robustify(
         venv = playing.enter_context(open_matching_env(source, copy, statistics, n_envs))
         view = None if teacher_observation is None else TeacherView(venv, model, teacher_observation)
         teacher_env = venv if student is None else match_teacher(view or venv, model, vec_normalize)
-        views = Views(venv, copy, model_layout(copy), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
+        views = Views(venv, copy, model_layout(copy, env=venv), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
         if front_end:
             with fork_global_rngs(seed):
                 add_front_end(copy, views.front_end_layout(), views.can_align)

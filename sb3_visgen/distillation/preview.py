@@ -80,10 +80,10 @@ def preview_augmentation(
     :return: The picture, which shows in a notebook and has ``save``
     """
     spec, source = choose_mix(against, augmentation), partial(gym.make, env) if isinstance(env, str) else env
-    described = model_layout(model, layout)
     if not spec:
         raise ValueError("There is no augmentation to show.")
     with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
+        described = model_layout(model, layout, venv)
         views, actions, rows = Views(venv, model, described, spec, seed, may_crop=True), copy.deepcopy(venv.action_space), []
         actions.seed(seed)
         venv.seed(seed)

@@ -13,6 +13,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen.common.torch_agents import check_torch_weights
+
 _INTERCEPTED = ("collect_rollouts", "train", "_setup_learn", "_excluded_save_params")
 
 
@@ -41,6 +43,7 @@ class AttachedCallback(BaseCallback):
             raise ValueError(
                 f"{type(self).__name__} needs rollouts and gradient updates, which {type(self.model).__name__} lacks."
             )
+        check_torch_weights(self.model, type(self).__name__)
         self.setup()
         attachment.callbacks.append(self)
         attachment.intercept()

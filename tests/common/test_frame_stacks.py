@@ -1,5 +1,7 @@
 """The shape of a stack does not tell its frames, but the wrapper that has made it does."""
 
+import io
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecExtractDictObs, VecFrameStack, VecTransposeImage
 
-from sb3_visgen import RobustTrainingCallback, evaluate_generalization
+from sb3_visgen import RobustTrainingCallback, evaluate_generalization, robustify
 from sb3_visgen.common.images import image_shapes, model_layout
 from sb3_visgen.envs import VisualShift
 from tests.support.models import NoiseEnv
@@ -82,3 +84,10 @@ def test_shifts_and_videos_keep_grey_frames_grey():
         assert not np.ptp(result._clips["color"].frames[0], axis=2).any()
     stack = VisualShift(in_gymnasium_stack(), "color", 1.0).reset(seed=0)[0]
     assert (stack == stack[0]).all() and (stack != in_gymnasium_stack().reset()[0]).any()
+
+
+def test_robustify_reads_the_stack_of_a_loaded_model_from_the_env_that_it_is_given():
+    PPO("CnnPolicy", in_vec_stack(4), n_steps=64).save(file := io.BytesIO())
+    quick = dict(gradient_steps=1, batch_size=2, n_states=4, n_eval_episodes=0, against="color", progress_bar=False)
+    robust = robustify(PPO.load(file), in_vec_stack(4).venv, front_end=True, **quick)
+    assert robust.policy.features_extractor_kwargs["observation_layout"]["frame_channels"] == {"observation": 1}

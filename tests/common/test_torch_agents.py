@@ -3,7 +3,7 @@ import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_visgen import evaluate_generalization, export_agent
+from sb3_visgen import RobustTrainingCallback, evaluate_generalization, export_agent, robustify
 from sb3_visgen.evaluation import analysis
 from tests.support.models import IMAGE, NoiseEnv
 
@@ -24,6 +24,8 @@ def test_an_agent_of_another_framework_is_evaluated_and_else_refused(tmp_path):
     model = PPO(ForeignPolicy, NoiseEnv())
     assert evaluate_generalization(model, {"train": NoiseEnv()}, 2)["train"].lengths == [5, 5]
     for call in (
+        lambda: model.learn(1, RobustTrainingCallback()),
+        lambda: robustify(model, NoiseEnv()),
         lambda: export_agent(model, tmp_path / "agent.pt"),
         lambda: analysis.hidden_features(model, IMAGE.sample()),
         lambda: analysis.grad_cam(model, IMAGE.sample()),
