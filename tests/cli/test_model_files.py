@@ -15,8 +15,9 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen.evaluation import GeneralizationResult
+from sb3_visgen.experiments.runs.gym_files import loading_without_gym
 from tests.support.commands import run
-from tests.support.models import ACTIONS, NoiseEnv, noise_envs
+from tests.support.models import ACTIONS, NoiseEnv, noise_envs, same_weights
 
 SPACE = spaces.Box(0, 1, (3, 16, 16))
 AGENT = ["agent.zip", "--env", f"{__name__}:make_env"]
@@ -82,6 +83,10 @@ def test_files_of_sb3_1_need_no_gym(model, monkeypatch):
     robust, observation = PPO.load("agent_robust"), np.full(SPACE.shape, 0.5, np.float32)
     assert robust.action_space == ACTIONS and robust.action_space.sample() in ACTIONS
     np.testing.assert_allclose(*(agent.predict(observation, deterministic=True)[0] for agent in (robust, model)))
+    with loading_without_gym():  # As the zoo's `enjoy` and `train -i` load
+        statistics = VecNormalize.load("statistics.pkl", noise_envs(observation_space=SPACE, action_space=ACTIONS))
+        assert same_weights(PPO.load("agent.zip", statistics).policy, model.policy)
+    assert np.array_equal(statistics.obs_rms.mean, model.env.obs_rms.mean)
 
 
 def test_an_agent_of_sbx_is_named():

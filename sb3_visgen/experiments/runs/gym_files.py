@@ -3,11 +3,18 @@
 import base64
 import io
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common import base_class
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from sb3_visgen.common.model_files import read_model_data
 
 
 class _Unpickler(pickle.Unpickler):
@@ -33,3 +40,21 @@ def load_statistics(path: Path) -> VecNormalize:
         return _Unpickler(io.BytesIO(path.read_bytes())).load()
     except (pickle.UnpicklingError, EOFError) as error:
         raise ValueError(f"{path} is not a whole file of VecNormalize statistics: {error}") from error
+
+
+@contextmanager
+def loading_without_gym() -> Iterator[None]:
+    """For the zoo's scripts, which call SB3's ``load`` methods themselves."""
+
+    def load_model(path: Any, custom_objects: dict[str, Any] | None = None, **kwargs: Any) -> Any:
+        if isinstance(path, str) and Path(path).is_file():
+            custom_objects = gym_spaces(read_model_data(path)) | (custom_objects or {})
+        return load_from_zip_file(path, custom_objects=custom_objects, **kwargs)
+
+    def load_around(path: str, venv: VecEnv) -> VecNormalize:
+        statistics = load_statistics(Path(path))
+        statistics.set_venv(venv)
+        return statistics
+
+    with mock.patch.object(base_class, "load_from_zip_file", load_model), mock.patch.object(VecNormalize, "load", load_around):
+        yield

@@ -13,6 +13,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_visgen.algorithms import DrQ, DrQv2
 from sb3_visgen.common.temporary import patch
+from sb3_visgen.experiments.runs.gym_files import loading_without_gym
 
 # The modules that number runs
 _RUN_COUNTERS = ("rl_zoo3.exp_manager", "rl_zoo3.utils", "stable_baselines3.common.utils")
@@ -45,7 +46,7 @@ def _on_any_folder(latest_run_id: Callable[[str, Any], int]) -> Callable[[str, A
 
 def run_script(script: str, argv: list[str]) -> None:
     """Run the zoo's ``train`` or ``enjoy``, which read ``sys.argv``."""
-    with patch(sys, "argv", [f"sb3-visgen {script}", *argv]), ExitStack() as stack:
+    with patch(sys, "argv", [f"sb3-visgen {script}", *argv]), loading_without_gym(), ExitStack() as stack:
         for module in map(importlib.import_module, _RUN_COUNTERS):
             stack.enter_context(patch(module, "get_latest_run_id", _on_any_folder(module.get_latest_run_id)))
         getattr(importlib.import_module(f"rl_zoo3.{script}"), script)()
