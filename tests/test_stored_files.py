@@ -22,11 +22,12 @@ from sb3_visgen.cli import main
 from sb3_visgen.distillation.dagger import Dataset
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.runs.agents import Agent
-from tests.support.models import NoiseEnv, Probe, extractor_kwargs
+from tests.support.models import NoiseEnv, Probe, extractor_kwargs, noise_envs
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core")  # They were written with NumPy 1, which cannot read NumPy 2's.
 V1 = Path(__file__).parent / "fixtures" / "v1"
 PARTIAL = V1.with_name("robustify_v1")
+RELEASE = V1.with_name("release_0_1")
 MODELS = {"ppo_cnsn": PPO, "netrand_ppo": NetRandPPO, "netrand_sac": NetRandSAC, "drq_soda": DrQ, "drqv2": DrQv2}
 ENV = "VisGen/CollectContinuous-v0"
 
@@ -126,13 +127,12 @@ def test_a_stored_checkpoint_resumes(expected, tmp_path, capsys):
     assert load_from_pkl(checkpoint.parent / "replay_buffer.pkl").size() == 20
 
 
-def robustify_tiny(folder, **kwargs):
-    """The call that was stopped after 6 of its 10 updates to write ``robustify.partial``."""
-    env = NoiseEnv(spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Discrete(2))
+def robustify_tiny(folder, env, **kwargs):
+    """The call that was stopped after 6 of its 10 updates to write a ``.partial`` file."""
     teacher = PPO("MlpPolicy", env, policy_kwargs={"net_arch": []}, device="cpu")
     teacher.policy.load_from_vector((np.arange(len(teacher.policy.parameters_to_vector())) % 7 - 3) / 64)
     options = dict(batch_size=4, n_states=10, n_eval_episodes=0, bfloat16=False, progress_bar=False)
-    return robustify(teacher, env, 10, augmentation="inversion", save_path=folder / "robustify", **options, **kwargs)
+    return robustify(teacher, env, 10, save_path=folder / "robustify", **options, **kwargs)
 
 
 def test_a_stored_distillation_resumes(tmp_path):
@@ -150,10 +150,38 @@ def test_a_stored_distillation_resumes(tmp_path):
 
     watcher = Watcher(lambda _: updates.append(watcher.locals["n_updates"]))
     with mock.patch("sb3_visgen.distillation.distill.Dataset", Recorder):
-        robust = robustify_tiny(tmp_path, callback=watcher)
+        env = NoiseEnv(spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Discrete(2))
+        robust = robustify_tiny(tmp_path, env, augmentation="inversion", callback=watcher)
     assert updates == [7, 8, 9, 10] and [path.name for path in tmp_path.iterdir()] == ["robustify.zip"]
     assert np.array_equal(states[0], expected["states"])
     assert not np.array_equal(robust.policy.parameters_to_vector(), expected["weights"])
+
+
+@pytest.mark.parametrize("name", ["cnsn", "netrand", "augmented", "soap", "front_end", "aligned_front_end"])
+def test_a_model_of_the_first_release_acts_as_it_did_and_goes_on_learning(name):
+    expected, algo = np.load(RELEASE / "expected.npz"), NetRandPPO if name == "netrand" else PPO
+    model = algo.load(RELEASE / f"{name}.zip", device="cpu")
+    side = model.observation_space.shape[-1]
+    np.testing.assert_allclose(outputs(model, expected["images"][..., :side, :side]), expected[name], atol=1e-5)
+
+    env = noise_envs(observation_space=model.observation_space, action_space=model.action_space)
+    learner = algo.load(RELEASE / f"{name}.zip", env, device="cpu", n_steps=4, batch_size=8, n_epochs=1).learn(8)
+    weights = learner.policy.parameters_to_vector()
+    assert np.isfinite(weights).all() and not np.array_equal(weights, model.policy.parameters_to_vector())
+
+
+def test_a_stored_distillation_with_a_front_end_resumes(tmp_path):
+    shutil.copy(RELEASE / "front_end_run.partial", tmp_path / "robustify.partial")
+    expected, updates = np.load(RELEASE / "expected.npz")["partial"], []
+
+    class Watcher(Probe):
+        def _on_training_start(self):
+            np.testing.assert_array_equal(self.model.policy.parameters_to_vector()[::97], expected)
+
+    watcher = Watcher(lambda _: updates.append(watcher.locals["n_updates"]))
+    env = NoiseEnv(spaces.Box(0, 255, (3, 16, 16), np.uint8), spaces.Box(-1, 1, (2,)))
+    robustify_tiny(tmp_path, env, front_end=True, callback=watcher)
+    assert updates == [7, 8, 9, 10]
 
 
 def rewritten(source, change):
