@@ -42,7 +42,7 @@ def collect(split: str, n_episodes: int, first_seed: int) -> tuple[th.Tensor, th
 def train(method: str, frames: th.Tensor, poses: th.Tensor, stops: list[int], seed: int) -> Iterator[tuple[int, nn.Module]]:
     """Yield the network, in eval mode, after each of these numbers of steps."""
     th.manual_seed(seed)
-    encoder = VisGenExtractor(spaces.Box(0, 255, (3, SIZE, SIZE), np.uint8), "drqv2", cnsn=METHODS[method])
+    encoder = VisGenExtractor(spaces.Box(0, 255, (3, SIZE, SIZE), np.uint8), "drqv2", cnsn=METHODS[method], published=True)
     network = nn.Sequential(encoder, nn.Linear(encoder.features_dim, 3))
     for module in network.modules():  # Orthogonal, as in DrQ-v2
         BasePolicy.init_weights(module, nn.init.calculate_gain("relu") if isinstance(module, nn.Conv2d) else 1.0)

@@ -1,4 +1,4 @@
-"""Six cheap and unlike tasks, on which defaults are chosen and measured. Stock SB3 learns each in a few minutes of one core."""
+"""Six cheap and unlike tasks on which defaults are chosen and measured. Stock SB3 learns each in minutes on one core."""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -24,28 +24,37 @@ cnsn:
   algorithms: [ppo, sac, drq, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
   extractor: {cnsn: true}
   where:
+    default: &growing_cnsn {callbacks: {CNSNStrengthCallback: {}}}
+    collect: *growing_cnsn
+    paper: &published {extractor: {published: true}}
+    # The entries below are those of the tables in docs/results.md.
+    small_coinrun: *published
+    starpilot: *published
     small_dmc: &short_cnsn  # The published settings do not learn in so few steps.
-      extractor: {cnsn: {p: 0.25, batch_norm: false}}
+      extractor: {cnsn: {p: 0.25, batch_norm: false, warmup: 0}}
     swingup: *short_cnsn
-    default: &gentle_cnsn  # Nor may they on a task with a sparse reward.
-      extractor: {cnsn: {p: 0.1, batch_norm: false}}
+    catch:
+      extractor: {cnsn: {p: 0.1, batch_norm: false, warmup: 0}}
       callbacks: {CrossNormWarmupCallback: {}}
-    catch: *gentle_cnsn
 cnsn_before:
   title: CNSN before each convolution
   algorithms: [drq]
+  combines: [cnsn]
   extractor: {cnsn: {placement: before}}
 cnsn_nocrop:
   title: CNSN without cropping
   algorithms: [drq, drqv2]
+  combines: [cnsn]
   extractor: {cnsn: {crop: false}}
 crossnorm:
   title: CrossNorm alone
   algorithms: [drq, drqv2]
+  combines: [cnsn]
   extractor: {cnsn: {self_norm: false}}
 selfnorm:
   title: SelfNorm alone
   algorithms: [drq, drqv2]
+  combines: [cnsn]
   extractor: {cnsn: {cross_norm: false}}
 
 # Network Randomization, and its ablations
@@ -56,24 +65,23 @@ netrand:
   extractor: {randomization: true}
   callbacks: {NetworkRandomizationCallback: {}}
   where:
-    sac: &off_policy {callbacks: {NetworkRandomizationCallback: {redraw_interval: 100}}}
-    drq: *off_policy
-    drqv2: *off_policy
     trpo: &no_fm {callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0}}}  # TRPO cannot take the loss.
-    default: &gentle_netrand {callbacks: {NetworkRandomizationCallback: {warmup: auto}}}
-    catch: *gentle_netrand
     published:
-      extractor: {randomization: {residual: false}}
-      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1, warmup: null, per_env: false}}
+      <<: *published
+      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1}}
     coinrun:
-      extractor: &velocity_boxes {randomization: {residual: false, mask: [0, 0, 13, 26]}}
-    states:
-      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}}
+      extractor: {randomization: {mask: &velocity_boxes [0, 0, 13, 26]}}
+    states: &dynamics
+      <<: *published
+      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0}}
+    small_cartpole: *dynamics
+    # The entries below are those of the tables in docs/results.md.
+    catch:
+      extractor: {randomization: {residual: true}}
+      callbacks: {NetworkRandomizationCallback: {warmup: auto}}
     small_coinrun:
-      extractor: *velocity_boxes
+      extractor: {randomization: {residual: false, mask: *velocity_boxes}}
       callbacks: {NetworkRandomizationCallback: {warmup: [0.1, 0.2]}}
-    small_cartpole:
-      callbacks: {NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}}
 netrand_nofm:
   <<: *no_fm
   title: the random layer, without feature matching

@@ -5,7 +5,8 @@
 #   envs:      the ids that it covers
 #   note:      a comment for the generated file
 #   extends:   another protocol, whose tags, extractor and settings it starts from
-#   tags:      names under which a method can give it other settings, beside the protocol's own name
+#   tags:      names under which a method can give it other settings, beside the protocol's own name. `paper` marks a
+#              benchmark on which CNSN is the published method, and `published` one with Network Randomization's protocol.
 #   extractor: arguments of VisGenExtractor, or of the policy
 #   settings:  rl-zoo's hyperparameters
 
@@ -28,7 +29,7 @@ ppo:
     maze:
       envs: [VisGen/Maze-v0]
       note: Appendix C of the Network Randomization paper. The budget is ours.
-      tags: [published]
+      tags: [paper, published]
       extractor: {backbone: impala}
       settings:
         n_timesteps: 20_000_000
@@ -175,6 +176,7 @@ sac:
       envs: &dmc_easy [VisGen/DMC-walker-walk-v0, VisGen/DMC-walker-stand-v0, VisGen/DMC-cartpole-swingup-v0, VisGen/DMC-ball_in_cup-catch-v0]
       note: DMC-GB's budgets, on SB3's own SAC and NatureCNN
       extends: default
+      tags: [paper]
       settings: {buffer_size: 500_000}
     medium: &dmc_medium
       envs: [VisGen/DMC-cheetah-run-v0, VisGen/DMC-walker-run-v0]
@@ -211,7 +213,7 @@ drq:
       envs: *dmc_easy
       note: The action repeat is 8 for cartpole and 4 for the others
       extends: default
-      tags: [dmc_gb]
+      tags: [paper, dmc_gb]
     medium: *dmc_medium
     collect:
       envs: [VisGen/CollectContinuous-v0]
@@ -254,6 +256,7 @@ drqv2:
       envs: [VisGen/DMC-cartpole-swingup-v0, VisGen/DMC-ball_in_cup-catch-v0]
       note: 500k frames
       extends: default
+      tags: [paper]
       settings: {env_kwargs: {action_repeat: 2}}
     walker:
       envs: [VisGen/DMC-walker-walk-v0, VisGen/DMC-walker-stand-v0]
@@ -272,6 +275,7 @@ drqv2:
       envs: [VisGen/Carla-Highway-v0]
       note: Pass --eval-freq -1, unless a second server runs the evaluation
       extends: default
+      tags: [paper]
       settings:
         n_timesteps: 200_000
         buffer_size: 100_000

@@ -24,11 +24,12 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_lazy_names, *_OLD_PACKAGES})
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AccelerationCallback",
     "CNSNExtractor",
+    "CNSNStrengthCallback",
     "ConsistencyCallback",
     "CrossNormWarmupCallback",
     "DrQ",

@@ -29,6 +29,7 @@ from .extractors import FrontEndExtractor as FrontEndExtractor
 from .extractors import RandomNetworkExtractor as RandomNetworkExtractor
 from .extractors import VisGenExtractor as VisGenExtractor
 from .methods import AccelerationCallback as AccelerationCallback
+from .methods import CNSNStrengthCallback as CNSNStrengthCallback
 from .methods import ConsistencyCallback as ConsistencyCallback
 from .methods import CrossNormWarmupCallback as CrossNormWarmupCallback
 from .methods import EpisodeAugmentationCallback as EpisodeAugmentationCallback

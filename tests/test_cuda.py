@@ -116,7 +116,7 @@ def test_robustify_with_normalised_images_and_a_segmentation():
     ("algo", "extractor", "options"),
     [
         *((algo, {"backbone": "nature", "cnsn": True}, {}) for algo in (PPO, TRPO, RecurrentPPO, DQN, SAC, DrQ, DrQv2)),
-        *((algo, {"backbone": "impala", "randomization": True}, {}) for algo in (NetRandPPO, NetRandSAC)),
+        *((algo, {"backbone": "impala", "randomization": True}, {"warmup": None}) for algo in (NetRandPPO, NetRandSAC)),
         (DrQ, None, {"soda": {"batch_size": 8}, "augmentation": {"crop": {"size": 32}}}),
         (DrQv2, None, {"strong_augmentation": "shifted_overlay", "augment_actor": True}),
         (DrQv2, None, {"replay_buffer_kwargs": {"compress": True}}),

@@ -13,15 +13,25 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.save_util import load_from_pkl
 
-from sb3_visgen import CNSNExtractor, DrQ, DrQv2, NetRandPPO, NetRandSAC, VisGenExtractor, robustify
+from sb3_visgen import (
+    CNSNExtractor,
+    DrQ,
+    DrQv2,
+    NetRandPPO,
+    NetRandSAC,
+    NetworkRandomizationCallback,
+    VisGenExtractor,
+    robustify,
+)
 from sb3_visgen.backbones.convnets import BACKBONES
 from sb3_visgen.cli import main
 from sb3_visgen.distillation.dagger import Dataset
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from tests.support.models import NoiseEnv, Probe, extractor_kwargs, noise_envs
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core")  # They were written with NumPy 1, which cannot read NumPy 2's.
@@ -56,7 +66,7 @@ def layer_shapes(backbone):
     options = {"pretrained": False} if frozen else {"batch_norm": True, "spectral_norm": True, "dropout": 0.1}
     space = spaces.Dict(image=spaces.Box(0, 255, (3, 44, 44), np.uint8), state=spaces.Box(-1, 1, (2,)))
     extractors = [
-        VisGenExtractor(space, backbone, 4, cnsn={"n_gates": 2}, **options),
+        VisGenExtractor(space, backbone, 4, cnsn={"n_gates": 2}, published=True, **options),
         VisGenExtractor(space, backbone, 4, pretrained=False),
     ]
     return [{key: list(value.shape) for key, value in extractor.state_dict().items()} for extractor in extractors]
@@ -170,6 +180,38 @@ def test_a_model_of_the_first_release_acts_as_it_did_and_goes_on_learning(name):
     assert np.isfinite(weights).all() and not np.array_equal(weights, model.policy.parameters_to_vector())
 
 
+def test_cnsn_of_the_first_release_goes_on_as_the_published_method():
+    def trained_on(**changes):
+        env = noise_envs(action_space=spaces.Box(-1, 1, (2,)))
+        return PPO.load(RELEASE / "cnsn.zip", env, device="cpu", custom_objects=changes).learn(16)
+
+    published = extractor_kwargs(CNSNExtractor, published=True) | {"optimizer_class": th.optim.SGD}
+    model, expected = trained_on(), trained_on(policy_kwargs=published)
+    np.testing.assert_allclose(model.policy.parameters_to_vector(), expected.policy.parameters_to_vector(), atol=1e-5)
+    model.save(file := io.BytesIO())
+    assert PPO.load(file).policy.features_extractor.cnsn_strength == 1
+
+
+@pytest.mark.parametrize("algo", [NetRandPPO, PPO])
+def test_a_random_layer_of_the_first_release_goes_on_at_full_strength_and_never_grows(algo):
+    file, env = RELEASE / "netrand.zip", noise_envs(action_space=spaces.Box(-1, 1, (2,)))
+    for _ in range(2):
+        model = algo.load(file, env, device="cpu")
+        model.learn(16, NetworkRandomizationCallback() if algo is PPO else None, log_interval=None)
+        log = model.logger.name_to_value
+        assert log["train/randomization_strength"] == 1 and log["train/clean_prob"] == 0.1
+        assert model.policy.features_extractor.randomization_growth.share() == 0
+        model.save(file := io.BytesIO())
+
+
+def test_a_stored_checkpoint_keeps_its_learning_curve():
+    checkpoint, callback = Checkpoint(RELEASE), NetworkRandomizationCallback(warmup="auto")
+    env = noise_envs(observation_space=spaces.Box(0, 255, (3, 4, 4), np.uint8), action_space=spaces.Box(-1, 1, (2,)))
+    checkpoint.restore(model := A2C.load(checkpoint.path, env, device="cpu"), [callback])
+    model.learn(20, callback, log_interval=None, reset_num_timesteps=False)
+    assert len(model.learning_curve["returns"]) == 24 and model.logger.name_to_value["train/clean_prob"] > 0.9
+
+
 def test_a_stored_distillation_with_a_front_end_resumes(tmp_path):
     shutil.copy(RELEASE / "front_end_run.partial", tmp_path / "robustify.partial")
     expected, updates = np.load(RELEASE / "expected.npz")["partial"], []
@@ -226,6 +268,7 @@ def test_weights_may_be_left_out_on_purpose():
     )
     cnsn.set_parameters({"policy": plain.policy.state_dict()}, exact_match=False)
     assert th.equal(cnsn.policy.action_net.weight, plain.policy.action_net.weight)
+    assert cnsn.policy.features_extractor.cnsn_strength == 0
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,24 @@ default: &default
   n_steps: 1
   augmentation: shift
   policy_kwargs: {features_extractor_kwargs: {cnsn: {self_norm: false}}}
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 # The action repeat is 8 for cartpole and 4 for the others
 VisGen/DMC-walker-walk-v0: &dmc
-  <<: *default
+  policy: CnnPolicy
+  n_timesteps: 500_000
+  buffer_size: 500_000
+  learning_starts: 1000
+  initial_updates: 1000
+  batch_size: 128
+  learning_rate: 0.001
+  gamma: 0.99
+  tau: 0.01
+  encoder_tau: 0.05
+  train_freq: 1
+  n_steps: 1
+  augmentation: shift
+  policy_kwargs: {features_extractor_kwargs: {cnsn: {self_norm: false}, published: true}}
 VisGen/DMC-walker-stand-v0: *dmc
 VisGen/DMC-cartpole-swingup-v0: *dmc
 VisGen/DMC-ball_in_cup-catch-v0: *dmc

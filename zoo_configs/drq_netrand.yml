@@ -17,12 +17,11 @@ default: &default
   n_steps: 1
   augmentation: shift
   policy_kwargs: {features_extractor_kwargs: {randomization: true}}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100, warmup: auto}}]
+  callback: [sb3_visgen.NetworkRandomizationCallback]
 
 # The action repeat is 8 for cartpole and 4 for the others
 VisGen/DMC-walker-walk-v0: &dmc
   <<: *default
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]
 VisGen/DMC-walker-stand-v0: *dmc
 VisGen/DMC-cartpole-swingup-v0: *dmc
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
@@ -47,4 +46,3 @@ VisGen/CollectContinuous-v0: &collect
   n_envs: 4
   initial_ent_coef: 0.02
   policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {randomization: true}}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]

@@ -17,8 +17,8 @@ default: &default
   n_steps: 1
   augmentation: {crop: {size: 84}}
   soda: true
-  policy_kwargs: {features_extractor_kwargs: {cnsn: {p: 0.1, batch_norm: false}}}
-  callback: [sb3_visgen.CrossNormWarmupCallback]
+  policy_kwargs: {features_extractor_kwargs: {cnsn: true}}
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 # The action repeat is 8 for cartpole and 4 for the others
 VisGen/DMC-walker-walk-v0: &dmc
@@ -37,7 +37,7 @@ VisGen/DMC-walker-walk-v0: &dmc
   augmentation: {crop: {size: 84}}
   env_kwargs: {image_size: 100}
   soda: {own_projection: true}
-  policy_kwargs: {features_extractor_kwargs: {cnsn: true}}
+  policy_kwargs: {features_extractor_kwargs: {cnsn: true, published: true}}
 VisGen/DMC-walker-stand-v0: *dmc
 VisGen/DMC-cartpole-swingup-v0: *dmc
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
@@ -49,21 +49,17 @@ VisGen/DMC-walker-run-v0: *medium
 
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0: &collect
-  policy: CnnPolicy
+  <<: *default
   n_timesteps: 10_000
   buffer_size: 50_000
-  learning_starts: 1000
   initial_updates: 0
   batch_size: 32
   learning_rate: 0.0005
   gamma: 0.9
   tau: 0.05
-  encoder_tau: 0.05
-  train_freq: 1
   n_steps: 3
   augmentation: {crop: {size: 48}}
   n_envs: 4
   initial_ent_coef: 0.02
   policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: true}}
   env_kwargs: {image_size: 52}
-  soda: true

@@ -15,8 +15,8 @@ default: &default
   n_steps: 3
   exploration_steps: 100_000
   augmentation: shift
-  policy_kwargs: {features_extractor_kwargs: {cnsn: {p: 0.1, batch_norm: false}}}
-  callback: [sb3_visgen.CrossNormWarmupCallback]
+  policy_kwargs: {features_extractor_kwargs: {cnsn: true}}
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 # 500k frames
 VisGen/DMC-cartpole-swingup-v0: &dmc
@@ -33,7 +33,7 @@ VisGen/DMC-cartpole-swingup-v0: &dmc
   exploration_steps: 100_000
   augmentation: shift
   env_kwargs: {action_repeat: 2}
-  policy_kwargs: {features_extractor_kwargs: {cnsn: true}}
+  policy_kwargs: {features_extractor_kwargs: {cnsn: true, published: true}}
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
 
 VisGen/DMC-walker-walk-v0: &walker
@@ -67,11 +67,11 @@ VisGen/Carla-Highway-v0: &carla
   n_steps: 1
   exploration_steps: 100_000
   augmentation: {shift: {n_views: 3}}
-  policy_kwargs: {features_extractor_kwargs: {cnsn: true}}
+  policy_kwargs: {features_extractor_kwargs: {cnsn: true, published: true}}
 
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0: &collect
-  policy: CnnPolicy
+  <<: *default
   n_timesteps: 12_000
   buffer_size: 50_000
   learning_starts: 1000
@@ -80,7 +80,6 @@ VisGen/CollectContinuous-v0: &collect
   gamma: 0.9
   tau: 0.05
   train_freq: 1
-  n_steps: 3
   exploration_steps: 4000
   augmentation: {shift: {pad: 1}}
   n_envs: 4

@@ -16,11 +16,24 @@ default: &default
   exploration_steps: 100_000
   augmentation: shift
   policy_kwargs: {features_extractor_kwargs: {cnsn: {crop: false}}}
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 # 500k frames
 VisGen/DMC-cartpole-swingup-v0: &dmc
-  <<: *default
+  policy: CnnPolicy
+  n_timesteps: 250_000
+  buffer_size: 1_000_000
+  learning_starts: 2000
+  batch_size: 256
+  learning_rate: 0.0001
+  gamma: 0.99
+  tau: 0.01
+  train_freq: 2
+  n_steps: 3
+  exploration_steps: 100_000
+  augmentation: shift
   env_kwargs: {action_repeat: 2}
+  policy_kwargs: {features_extractor_kwargs: {cnsn: {crop: false}, published: true}}
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
 
 VisGen/DMC-walker-walk-v0: &walker
@@ -42,14 +55,19 @@ VisGen/DMC-walker-run-v0: &walker_run
 
 # Pass --eval-freq -1, unless a second server runs the evaluation
 VisGen/Carla-Highway-v0: &carla
-  <<: *default
+  policy: CnnPolicy
   n_timesteps: 200_000
   buffer_size: 100_000
   learning_starts: 100
   batch_size: 128
+  learning_rate: 0.0001
+  gamma: 0.99
+  tau: 0.01
   train_freq: 1
   n_steps: 1
+  exploration_steps: 100_000
   augmentation: {shift: {n_views: 3}}
+  policy_kwargs: {features_extractor_kwargs: {cnsn: {crop: false}, published: true}}
 
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0: &collect

@@ -16,13 +16,12 @@ default: &default
   exploration_steps: 100_000
   augmentation: shift
   policy_kwargs: {features_extractor_kwargs: {randomization: true}}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100, warmup: auto}}]
+  callback: [sb3_visgen.NetworkRandomizationCallback]
 
 # 500k frames
 VisGen/DMC-cartpole-swingup-v0: &dmc
   <<: *default
   env_kwargs: {action_repeat: 2}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
 
 VisGen/DMC-walker-walk-v0: &walker
@@ -52,7 +51,6 @@ VisGen/Carla-Highway-v0: &carla
   train_freq: 1
   n_steps: 1
   augmentation: {shift: {n_views: 3}}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]
 
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0: &collect
@@ -71,4 +69,3 @@ VisGen/CollectContinuous-v0: &collect
   env_kwargs: {image_size: 32}
   exploration_final_std: 0.3
   policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {randomization: true}}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]

@@ -3,7 +3,7 @@
 
 # Your own env: a starting point, not tuned
 default: &default
-  policy: sb3_visgen.policies.VisGenPolicy(cnsn={'p':1e-1,'batch_norm':False})
+  policy: sb3_visgen.policies.VisGenPolicy(cnsn=True)
   n_timesteps: 1_000_000
   n_envs: 16
   n_steps: 128
@@ -11,15 +11,14 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback: [sb3_visgen.CrossNormWarmupCallback]
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 VisGen/Collect-v0: &collect
-  policy: sb3_visgen.policies.VisGenPolicy(cnsn=True)
+  <<: *default
   n_timesteps: 120_000
   n_envs: 32
   n_steps: 16
   batch_size: 128
-  n_epochs: 3
   learning_rate: 0.0005
   ent_coef: 0.04
   gamma: 0.8
@@ -27,7 +26,7 @@ VisGen/CollectContinuous-v0: *collect
 
 VisGen/Catch-v0: &catch
   <<: *collect
-  policy: sb3_visgen.policies.VisGenPolicy(cnsn={'p':1e-1,'batch_norm':False})
+  policy: sb3_visgen.policies.VisGenPolicy(cnsn={'p':1e-1,'batch_norm':False,'warmup':0})
   n_timesteps: 200_000
   ent_coef: 0.01
   gamma: 0.95
@@ -35,7 +34,7 @@ VisGen/Catch-v0: &catch
 
 # Appendix C of the Network Randomization paper. The budget is ours.
 VisGen/Maze-v0: &maze
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True)
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, published=True)
   n_timesteps: 20_000_000
   n_envs: 32
   n_steps: 256

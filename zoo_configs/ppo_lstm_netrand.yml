@@ -11,11 +11,11 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
+  callback: [sb3_visgen.NetworkRandomizationCallback]
 
 # Appendix I names a CNN and an LSTM. The settings are ours.
 VisGen/Lift-v0: &lift
-  policy: sb3_visgen.policies.VisGenLstmPolicy(randomization={'residual':False})
+  policy: sb3_visgen.policies.VisGenLstmPolicy(randomization=True, published=True)
   n_timesteps: 20_000_000
   n_envs: 16
   n_steps: 250
@@ -25,4 +25,4 @@ VisGen/Lift-v0: &lift
   gamma: 0.995
   gae_lambda: 0.97
   normalize: {norm_obs: true, norm_reward: true, norm_obs_keys: [proprioception]}
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1, warmup: null, per_env: false}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1}}]

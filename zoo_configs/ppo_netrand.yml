@@ -11,7 +11,7 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {warmup: auto}}]
+  callback: [sb3_visgen.NetworkRandomizationCallback]
 
 VisGen/Collect-v0: &collect
   <<: *default
@@ -22,11 +22,11 @@ VisGen/Collect-v0: &collect
   learning_rate: 0.0005
   ent_coef: 0.04
   gamma: 0.8
-  callback: [sb3_visgen.NetworkRandomizationCallback]
 VisGen/CollectContinuous-v0: *collect
 
 VisGen/Catch-v0: &catch
   <<: *collect
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':True})
   n_timesteps: 200_000
   ent_coef: 0.01
   gamma: 0.95
@@ -34,7 +34,7 @@ VisGen/Catch-v0: &catch
 
 # Appendix C of the Network Randomization paper. The budget is ours.
 VisGen/Maze-v0: &maze
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization={'residual':False})
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization=True, published=True)
   n_timesteps: 20_000_000
   n_envs: 32
   n_steps: 256
@@ -48,12 +48,12 @@ VisGen/Maze-v0: &maze
   vf_coef: 0.25
   max_grad_norm: 0.5
   normalize: false
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1, warmup: null, per_env: false}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.002, clean_prob: 0.1}}]
 
 # The same, with the paper's budget and the authors' clipped value. They also anneal the rate (see docs/differences.md).
 VisGen/CoinRun-Small-v0: &coinrun
   <<: *maze
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization={'residual':False,'mask':(0,0,13,26)})
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', randomization={'mask':(0,0,13,26)}, published=True)
   n_timesteps: 100_000_000
   clip_range_vf: 0.2
   vec_env_wrapper: sb3_visgen.envs.native_pool
@@ -85,11 +85,11 @@ VisGen/Procgen-starpilot-v0: *procgen
 
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &cartpole
-  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True, published=True)
   n_timesteps: 300_000
   n_envs: 8
   n_steps: 128
   batch_size: 256
   n_epochs: 10
   learning_rate: 0.0003
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0}}]

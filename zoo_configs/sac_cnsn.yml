@@ -3,7 +3,7 @@
 
 # Your own env: a starting point, not tuned
 default: &default
-  policy: sb3_visgen.policies.VisGenSACPolicy(cnsn={'p':1e-1,'batch_norm':False})
+  policy: sb3_visgen.policies.VisGenSACPolicy(cnsn=True)
   n_timesteps: 500_000
   buffer_size: 100_000
   learning_starts: 1000
@@ -13,11 +13,11 @@ default: &default
   tau: 0.01
   ent_coef: auto_0.1
   replay_buffer_class: get_class_by_name('sb3_visgen.FrameStackReplayBuffer')
-  callback: [sb3_visgen.CrossNormWarmupCallback]
+  callback: [sb3_visgen.CNSNStrengthCallback]
 
 # DMC-GB's budgets, on SB3's own SAC and NatureCNN
 VisGen/DMC-walker-walk-v0: &dmc
-  policy: sb3_visgen.policies.VisGenSACPolicy(cnsn=True)
+  policy: sb3_visgen.policies.VisGenSACPolicy(cnsn=True, published=True)
   n_timesteps: 500_000
   buffer_size: 500_000
   learning_starts: 1000
@@ -38,14 +38,12 @@ VisGen/DMC-walker-run-v0: *medium
 
 # Small settings, for a CPU
 VisGen/CollectContinuous-v0: &collect
+  <<: *default
   policy: sb3_visgen.policies.VisGenSACPolicy(features_dim=128, cnsn=True)
   n_timesteps: 20_000
   buffer_size: 20_000
-  learning_starts: 1000
   batch_size: 32
-  learning_rate: 0.0003
   gamma: 0.9
   tau: 0.05
   ent_coef: 0.02
-  replay_buffer_class: get_class_by_name('sb3_visgen.FrameStackReplayBuffer')
   n_envs: 4

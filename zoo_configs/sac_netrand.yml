@@ -13,13 +13,12 @@ default: &default
   tau: 0.01
   ent_coef: auto_0.1
   replay_buffer_class: get_class_by_name('sb3_visgen.FrameStackReplayBuffer')
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100, warmup: auto}}]
+  callback: [sb3_visgen.NetworkRandomizationCallback]
 
 # DMC-GB's budgets, on SB3's own SAC and NatureCNN
 VisGen/DMC-walker-walk-v0: &dmc
   <<: *default
   buffer_size: 500_000
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]
 VisGen/DMC-walker-stand-v0: *dmc
 VisGen/DMC-cartpole-swingup-v0: *dmc
 VisGen/DMC-ball_in_cup-catch-v0: *dmc
@@ -40,4 +39,3 @@ VisGen/CollectContinuous-v0: &collect
   tau: 0.05
   ent_coef: 0.02
   n_envs: 4
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {redraw_interval: 100}}]

@@ -14,12 +14,12 @@ default: &default
   cg_damping: 0.1
   n_critic_updates: 20
   learning_rate: 0.001
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, warmup: auto}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0}}]
 
 # Appendix J: a 32x32 ReLU policy and a linear value function. The other settings are ours.
 VisGen/Hopper-Dynamics-v0: &hopper
   <<: *default
-  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, mlp_arch=(), randomization=True)
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, mlp_arch=(), randomization=True, published=True)
   n_timesteps: 3_000_000
   policy_kwargs: dict(net_arch=dict(pi=[32, 32], vf=[]), activation_fn=nn.ReLU)
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, warmup: null, per_env: false}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0}}]

@@ -9,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.sac.policies import SACPolicy
 
@@ -16,30 +17,39 @@ from sb3_visgen.algorithms.loading import SelfStrict, StrictLoadingMixin
 from sb3_visgen.common.checks import own_arguments
 from sb3_visgen.extractors import RandomNetworkExtractor
 from sb3_visgen.methods import NetworkRandomizationCallback
-from sb3_visgen.methods.phase_in import Warmup
+from sb3_visgen.methods.randomization import RandomizationWarmup
 
 _SETTINGS = ("fm_coef", "clean_prob", "warmup", "per_env", "redraw_interval", "fm_normalize", "fm_share")
 
 
-def _with_extractor(policy_kwargs: dict[str, Any]) -> dict[str, Any]:
-    return {"features_extractor_class": RandomNetworkExtractor, **policy_kwargs}
+def _with_extractor(policy_kwargs: dict[str, Any], published: bool) -> dict[str, Any]:
+    policy_kwargs = {"features_extractor_class": RandomNetworkExtractor, **policy_kwargs}
+    if published:
+        policy_kwargs["features_extractor_kwargs"] = {
+            **(policy_kwargs.get("features_extractor_kwargs") or {}),
+            "published": True,
+        }
+    return policy_kwargs
 
 
 class NetRandMixin(StrictLoadingMixin):
     """Saves the settings of a ``NetworkRandomizationCallback`` with the model, and adds one to every run."""
 
+    published: bool
+
     def __init__(self, **arguments: Any) -> None:
-        vars(self).update({name: arguments.pop(name) for name in _SETTINGS})
+        vars(self).update({name: arguments.pop(name) for name in (*_SETTINGS, "published")})
         super().__init__(**arguments)
 
     @classmethod
     def load(cls: type[SelfStrict], path: Any, *args: Any, **kwargs: Any) -> SelfStrict:
         if "policy_kwargs" in kwargs:  # SB3 compares them with the saved ones, which name the extractor.
-            kwargs["policy_kwargs"] = _with_extractor(kwargs["policy_kwargs"])
+            published = (load_from_zip_file(path, device="cpu")[0] or {}).get("published", False)
+            kwargs["policy_kwargs"] = _with_extractor(kwargs["policy_kwargs"], published)
         return super().load(path, *args, **kwargs)
 
     def _setup_model(self) -> None:
-        self.policy_kwargs = _with_extractor(self.policy_kwargs)
+        self.policy_kwargs = _with_extractor(self.policy_kwargs, self.published)
         super()._setup_model()  # type: ignore[safe-super]
         self._randomization().setup()  # Bad settings fail here, before any training.
 
@@ -69,6 +79,8 @@ class NetRandPPO(NetRandMixin, PPO):
     It takes PPO's arguments and those of ``NetworkRandomizationCallback``, and saves both.
 
     Paper: https://arxiv.org/abs/1910.05396
+
+    :param published: Train as the paper does from the first step. This is the extractor's argument of that name.
     """
 
     def __init__(
@@ -102,8 +114,9 @@ class NetRandPPO(NetRandMixin, PPO):
         *,
         fm_coef: float = 0.002,
         clean_prob: float | Schedule = 0.1,
-        warmup: Warmup = None,
-        per_env: bool = True,
+        published: bool = False,
+        warmup: RandomizationWarmup = "default",
+        per_env: bool | None = None,
         redraw_interval: int | None = None,
         fm_normalize: bool = False,
         fm_share: float = 1.0,
@@ -116,9 +129,10 @@ class NetRandSAC(NetRandMixin, SAC):
     SAC with Network Randomization. The extractor defaults to ``RandomNetworkExtractor``.
 
     It takes SAC's arguments and those of ``NetworkRandomizationCallback``, and saves both.
-    ``redraw_interval`` defaults to 1,000 environment steps.
 
     Paper: https://arxiv.org/abs/1910.05396
+
+    :param published: Train as the paper does from the first step. This is the extractor's argument of that name.
     """
 
     def __init__(
@@ -154,9 +168,10 @@ class NetRandSAC(NetRandMixin, SAC):
         *,
         fm_coef: float = 0.002,
         clean_prob: float | Schedule = 0.1,
-        warmup: Warmup = None,
-        per_env: bool = True,
-        redraw_interval: int = 1000,
+        published: bool = False,
+        warmup: RandomizationWarmup = "default",
+        per_env: bool | None = None,
+        redraw_interval: int | None = None,
         fm_normalize: bool = False,
         fm_share: float = 1.0,
     ) -> None:

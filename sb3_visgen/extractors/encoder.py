@@ -70,12 +70,13 @@ class ImageEncoder(nn.Module):
             check_choice("randomization position", self._position, range(len(shapes) - bool(spec.network)))
             self.random_layer = self._random_conv(options.randomization, shapes[self._position][0])
 
-    def forward(self, images: th.Tensor, valid: th.Tensor | None = None) -> th.Tensor:
+    def forward(self, images: th.Tensor, valid: th.Tensor | None = None, strength: th.Tensor | None = None) -> th.Tensor:
+        """``valid`` marks the rows that are not padding, and ``strength`` is that of CNSN."""
         selected: Any = [True] * len(self._norms)
         if self.training and self._n_active is not None:
             selected = uniform(self._rng, (len(self._norms),), images.device).argsort() < self._n_active
         for index, norm in enumerate(self._norms):
-            norm._selected, norm._valid = selected[index], valid
+            norm._selected, norm._valid, norm._strength = selected[index], valid, strength
 
         x = self._randomize(self.layout(images), 0)
         channels_last = self._backbone.channels_last and not is_exported()
@@ -182,7 +183,7 @@ class ImageEncoder(nn.Module):
             options.kernel_size,
             clean_prob=1.0,
             mask=options.mask,
-            residual=options.residual,
+            residual=options.residual is not False,
             kernel_fans=options.kernel_fans,
             gain=options.gain,
             kept_channels=depth,

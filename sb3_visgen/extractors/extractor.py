@@ -23,19 +23,26 @@ from sb3_visgen.common.random_streams import RandomStream, fork_global_rngs, is_
 from sb3_visgen.common.temporary import eval_mode
 from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.extractors.encoder import ImageEncoder
+from sb3_visgen.extractors.growth import CNSNGrowth, RandomizationGrowth
 from sb3_visgen.extractors.layout import ImageLayout
-from sb3_visgen.extractors.options import CNSNOptions, EncoderOptions, RandomizationOptions, parse_options
+from sb3_visgen.extractors.options import (
+    PUBLISHED_CNSN,
+    PUBLISHED_RANDOMIZATION,
+    CNSNOptions,
+    EncoderOptions,
+    RandomizationOptions,
+    parse_options,
+)
 from sb3_visgen.extractors.stock import HeadlessLikeNatureCNN, keep_loading_strict
 from sb3_visgen.layers import RandomDiagonal
 
 Observations = th.Tensor | dict[str, th.Tensor]
 
 
-def _warn_not_randomized(grad: th.Tensor) -> None:
-    warnings.warn(
-        "This extractor has a random layer, but nothing draws its kernel, so it is training on clean observations. "
-        "Pass `callback=NetworkRandomizationCallback()` to `learn()`, or use NetRandPPO or NetRandSAC.",
-        stacklevel=1,
+def _refuse_without_kernels(grad: th.Tensor) -> None:
+    raise ValueError(
+        "This extractor has a random layer, but nothing draws its kernel, so it would train on clean observations. "
+        "Pass `callback=NetworkRandomizationCallback()` to `learn()`, or use NetRandPPO or NetRandSAC."
     )
 
 
@@ -65,6 +72,8 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     :param backbone_kwargs: Arguments of your class, or of ``timm.create_model``
     :param cnsn: True, or a dict of options, adds CrossNorm and SelfNorm (see ``docs/cnsn.md``)
     :param randomization: True, or a dict of options, adds the random layer (see ``docs/network_randomization.md``)
+    :param published: Use those two methods as their papers do, at full strength from the first step. By default they
+        start harmless, so that a short run learns as it would without them, and grow into the published ones.
     :param channels_first: Whether channels come before height and width. By default, the shortest axis is the channels.
     :param frame_channels: Channels of one frame of a stack (1 grey, 3 RGB, 4 RGB-D), or a dict of them by key
     :param image_keys: The entries of a Dict that are images. By default, those with two axes of 16 or more.
@@ -82,6 +91,11 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     :param project: False returns the flattened maps, for policies that project them themselves. A ResNet keeps its head.
     """
 
+    # `state_dict` records this. Version 1 had no growth.
+    _version = 2
+    published = False
+    cnsn_growth: CNSNGrowth | None
+    randomization_growth: RandomizationGrowth | None
     # Set while something draws the kernels of the random layer
     kernels_are_drawn = False
     _stream: RandomStream | None = None
@@ -99,6 +113,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         backbone_kwargs: Mapping[str, Any] | None = None,
         cnsn: bool | Mapping[str, Any] = False,
         randomization: bool | Mapping[str, Any] = False,
+        published: bool = False,
         channels_first: bool | Mapping[str, bool] | None = None,
         frame_channels: int | Mapping[str, int] | None = None,
         image_keys: Sequence[str] | None = None,
@@ -115,13 +130,15 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         project: bool = True,
     ) -> None:
         super().__init__(observation_space, features_dim=1)  # Known once the layers exist.
+        self.published = published
+        cnsn_defaults, randomization_defaults = (PUBLISHED_CNSN, PUBLISHED_RANDOMIZATION) if published else ({}, {})
         options = EncoderOptions(
             backbone=backbone,
             backbone_kwargs=backbone_kwargs or {},
             features_dim=None if features_dim is None else as_count("features_dim", features_dim),
             project=project,
-            cnsn=parse_options("cnsn", cnsn, CNSNOptions),
-            randomization=parse_options("randomization", randomization, RandomizationOptions),
+            cnsn=parse_options("cnsn", cnsn, CNSNOptions, **cnsn_defaults),
+            randomization=parse_options("randomization", randomization, RandomizationOptions, **randomization_defaults),
             dropout=as_number("dropout", dropout, high=1.0),
             batch_norm=batch_norm,
             spectral_norm=spectral_norm,
@@ -175,15 +192,32 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
             bool(self._has_cnsn or augmentation or options.dropout or batch_norm) or backbone not in BACKBONES
         )
         self._has_random_layer = options.randomization is not None
+        self.cnsn_growth = CNSNGrowth(options.cnsn.warmup) if options.cnsn and options.cnsn.warmup else None
+        self.randomization_growth = None
+        if options.randomization is not None and not published:
+            self.randomization_growth = RandomizationGrowth(fades=options.randomization.residual is None)
         self.register_load_state_dict_post_hook(keep_loading_strict)
 
+    @property
+    def cnsn_strength(self) -> float:
+        """How strongly CrossNorm and SelfNorm act by now, from 0 for not at all to 1 for as published."""
+        return float(self._has_cnsn if self.cnsn_growth is None else self.cnsn_growth.strength())
+
     def forward(self, observations: Observations) -> th.Tensor:
-        if not self.training or th.compiler.is_compiling():
+        if not self.training:
             return self.encode(observations)
+        if th.compiler.is_compiling():
+            return self._counted(self.encode(observations))
         with self._noise_for(observations):
             features = self.encode(observations)
         if self._has_random_layer and features.requires_grad and not self.kernels_are_drawn:
-            features.register_hook(_warn_not_randomized)
+            features.register_hook(_refuse_without_kernels)
+        # Passes that are compared with each other must share their strength, as they do their noise.
+        return self._counted(features) if self._reference is None else features
+
+    def _counted(self, features: th.Tensor) -> th.Tensor:
+        if self.cnsn_growth is not None and features.requires_grad:
+            self.cnsn_growth.count(len(features))
         return features
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
@@ -219,9 +253,24 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         """The part of ``forward`` that can be compiled."""
         valid = unpadded_rows(observations, self._image_keys) if self._has_cnsn and self.training else None
         entries = to_entries(self.augmenter(observations))
-        parts = [encoder(entries[key], valid) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
+        strength = None if self.cnsn_growth is None else self.cnsn_growth.strength()
+        parts = [encoder(entries[key], valid, strength) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
         parts += [entries[key].reshape(entries[key].shape[0], -1) for key in self._vector_keys]
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any) -> None:
+        """Weights from version 0.1.0 have no growth. They get the one under which they act and train as they did."""
+        if metadata.get("version", 1) < 2:
+            for name, growth in self.named_children():
+                if isinstance(growth, CNSNGrowth | RandomizationGrowth):
+                    for key, value in growth.state_of_first_release().items():
+                        state.setdefault(f"{prefix}{name}.{key}", value)
+        super()._load_from_state_dict(state, prefix, metadata, *args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "cnsn_growth"):  # From a policy that version 0.1.0 pickled whole
+            self.cnsn_growth = self.randomization_growth = None
 
 
 def without_noise(extractor: nn.Module) -> AbstractContextManager[None]:
@@ -245,6 +294,7 @@ class CNSNExtractor(VisGenExtractor):
         backbone_kwargs: Mapping[str, Any] | None = None,
         cnsn: bool | Mapping[str, Any] = True,
         randomization: bool | Mapping[str, Any] = False,
+        published: bool = False,
         channels_first: bool | Mapping[str, bool] | None = None,
         frame_channels: int | Mapping[str, int] | None = None,
         image_keys: Sequence[str] | None = None,
@@ -279,6 +329,7 @@ class RandomNetworkExtractor(VisGenExtractor):
         backbone_kwargs: Mapping[str, Any] | None = None,
         cnsn: bool | Mapping[str, Any] = False,
         randomization: bool | Mapping[str, Any] = True,
+        published: bool = False,
         channels_first: bool | Mapping[str, bool] | None = None,
         frame_channels: int | Mapping[str, int] | None = None,
         image_keys: Sequence[str] | None = None,

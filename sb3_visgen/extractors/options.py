@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sb3_visgen.common.checks import check_choice
+from sb3_visgen.common.checks import as_count, check_choice
 
 Options = TypeVar("Options")
 
@@ -21,8 +21,10 @@ class CNSNOptions:
     n_gates: int = 1
     batch_norm: bool = True
     placement: str = "after"
+    warmup: int = 10_000_000
 
     def __post_init__(self) -> None:
+        as_count("warmup", self.warmup, minimum=0)
         check_choice("CNSN placement", self.placement, ("after", "before"))
         if self.p is not None and self.n_active is not None:
             raise ValueError("Set either `p` or `n_active` in `cnsn`, not both.")
@@ -33,11 +35,16 @@ class RandomizationOptions:
     kernel_size: int = 3
     mask: Sequence[int] | None = None
     position: int = 0
-    residual: bool = True
+    residual: bool | None = None  # None starts as True, and grows into False.
     kernel_fans: bool = True
     gain: float = 1.0
     low: float = 0.8
     high: float = 1.2
+
+
+# The defaults that `published=True` changes
+PUBLISHED_CNSN = {"warmup": 0}
+PUBLISHED_RANDOMIZATION = {"residual": False}
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,14 @@ class EncoderOptions:
     pretrained: bool | str | os.PathLike
 
 
-def parse_options(name: str, value: bool | Mapping[str, Any] | None, options_class: type[Options]) -> Options | None:
+def parse_options(
+    name: str, value: bool | Mapping[str, Any] | None, options_class: type[Options], **defaults: Any
+) -> Options | None:
     """Read a method's argument: False or None turns it off, True takes the defaults, and a dict overrides some."""
     if isinstance(value, Mapping):
         for key in value:
             check_choice(f"`{name}` option", key, inspect.signature(options_class).parameters)
-        return options_class(**value)
+        return options_class(**{**defaults, **value})
     if value is None or isinstance(value, bool):
-        return options_class() if value else None
+        return options_class(**defaults) if value else None
     raise ValueError(f"`{name}` must be True, False or a dict of options, got {value!r}.")

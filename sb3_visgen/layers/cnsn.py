@@ -5,6 +5,7 @@ Both only change the mean and scale of each channel of each sample. They are wri
 statistics, so that the pair costs one affine map of the features.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,15 +37,22 @@ def draw_box(height: int, width: int, rng: np.random.Generator, device: th.devic
 
 
 class _Styles(NamedTuple):
-    """One draw of CrossNorm. ``active`` is a tensor only in a traced pass, which cannot skip the layer."""
+    """
+    One draw of CrossNorm. ``active`` is a tensor only in a traced pass, which cannot skip the layer.
+
+    A ``strength`` below 1 moves a sample's statistics only that share of the way to its partner's.
+    """
 
     box: th.Tensor | None
     partners: th.Tensor
     active: th.Tensor | None = None
+    strength: th.Tensor | None = None
 
     def rule(self, whole: Moments, cropped: Moments) -> tuple[th.Tensor, th.Tensor]:
         scale = ((cropped.var[self.partners] + _CROSS_NORM_EPS) / (whole.var + _CROSS_NORM_EPS)).sqrt()
         mean = cropped.mean[self.partners]
+        if self.strength is not None:
+            scale, mean = scale**self.strength, whole.mean + self.strength * (mean - whole.mean)
         if self.active is None:
             return scale, mean
         return th.where(self.active, scale, 1.0), th.where(self.active, mean, whole.mean)
@@ -141,11 +149,16 @@ class SelfNorm(nn.Module):
     def forward(self, x: th.Tensor) -> th.Tensor:
         return restyle(x, None, lambda whole, _: self._rule(whole))
 
-    def _rule(self, moments: Moments, valid: th.Tensor | None = None) -> tuple[th.Tensor, th.Tensor]:
+    def _rule(
+        self, moments: Moments, valid: th.Tensor | None = None, strength: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor]:
         if moments.mean.shape[1] != self.channels:
             raise ValueError(f"SelfNorm was built for {self.channels} channels, but got {moments.mean.shape[1]}.")
         std = (moments.var + _SELF_NORM_EPS).sqrt()
         gates = [gate(moments.mean, std, valid) for gate in self.gates]
+        if strength is not None:
+            # The gates follow later than CrossNorm, as by themselves they slow learning and gain little.
+            gates = [1 + strength.square() * (gate - 1) for gate in gates]
         return gates[0], gates[-1] * moments.mean
 
 
@@ -164,6 +177,9 @@ class CNSN(nn.Module):
     :param self_norm: False leaves SelfNorm out
     :param rng: See :class:`CrossNorm`
     """
+
+    # An encoder sets this for one pass. At 0 the layer changes nothing, and None is the same as 1.
+    _strength: th.Tensor | None = None
 
     def __init__(
         self,
@@ -186,13 +202,15 @@ class CNSN(nn.Module):
     def forward(self, x: th.Tensor) -> th.Tensor:
         styles = None if self.cross_norm is None else self.cross_norm._draw(x, self._selected, self._valid)
         if styles is not None:
-            return restyle(x, styles.box, lambda whole, cropped: self._rule(whole, cropped, styles))
+            return restyle(x, styles.box, partial(self._rule, styles=styles._replace(strength=self._strength)))
         self_norm = self.self_norm
-        return x if self_norm is None else restyle(x, None, lambda whole, _: self_norm._rule(whole, self._valid))
+        if self_norm is None:
+            return x
+        return restyle(x, None, lambda whole, _: self_norm._rule(whole, self._valid, self._strength))
 
     def _rule(self, whole: Moments, cropped: Moments, styles: _Styles) -> tuple[th.Tensor, th.Tensor]:
         scale, mean = styles.rule(whole, cropped)
         if self.self_norm is None:
             return scale, mean
-        gate, mean = self.self_norm._rule(Moments(mean, scale.square() * whole.var), self._valid)
+        gate, mean = self.self_norm._rule(Moments(mean, scale.square() * whole.var), self._valid, self._strength)
         return gate * scale, mean

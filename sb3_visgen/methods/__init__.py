@@ -1,6 +1,7 @@
 """Methods that change how any algorithm trains or acts."""
 
 from sb3_visgen.methods.acceleration import AccelerationCallback
+from sb3_visgen.methods.cnsn_strength import CNSNStrengthCallback
 from sb3_visgen.methods.consistency import ConsistencyCallback
 from sb3_visgen.methods.cross_norm_warmup import CrossNormWarmupCallback
 from sb3_visgen.methods.episode_augmentation import EpisodeAugmentationCallback
@@ -12,6 +13,7 @@ from sb3_visgen.methods.robust_training import RobustTrainingCallback
 
 __all__ = [
     "AccelerationCallback",
+    "CNSNStrengthCallback",
     "ConsistencyCallback",
     "CrossNormWarmupCallback",
     "EpisodeAugmentationCallback",

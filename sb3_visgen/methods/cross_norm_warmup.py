@@ -26,7 +26,6 @@ class CrossNormWarmupCallback(AttachedCallback):
     def __init__(self, warmup: Warmup = "auto", verbose: int = 0) -> None:
         super().__init__(verbose)
         self.warmup = as_warmup(warmup)
-        self._phase_in = PhaseIn()
 
     def setup(self) -> None:
         layers = [module for module in self.model.policy.modules() if isinstance(module, CrossNorm)]
@@ -35,7 +34,7 @@ class CrossNormWarmupCallback(AttachedCallback):
         # A new float would make a compiled policy compile again, and a CUDA graph would never see it.
         device = self.model.device if getattr(self.model, "cuda_graph", False) else "cpu"
         self._probabilities = {layer: th.zeros((), device=device) for layer in layers}
-        self._phase_in.start(self.model)
+        self._phase_in = PhaseIn(self.model)
 
     def _on_step(self) -> bool:
         super()._on_step()

@@ -33,7 +33,10 @@ class RandomLayers:
         self._layers = [random_layers(extractor) for extractor in self.extractors]
 
     def draw(self, n: int, rng: np.random.Generator, device: th.device) -> Kernels:
-        return [layer.sample(n, rng).to(device) for layer in self._layers[0]]
+        kernels = [layer.sample(n, rng) for layer in self._layers[0]]
+        if (growth := self.extractors[0].randomization_growth) is not None:
+            kernels = [growth.grown(kernel, layer) for kernel, layer in zip(kernels, self._layers[0], strict=True)]
+        return [kernel.to(device) for kernel in kernels]
 
     def with_identity(self, kernels: Kernels, clean: np.ndarray) -> Kernels:
         """A copy of ``kernels`` in which the rows marked ``clean`` change nothing."""

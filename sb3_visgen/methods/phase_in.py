@@ -4,6 +4,7 @@ import warnings
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -23,8 +24,10 @@ _STEEPNESS = 10
 _PAUSED_PHASE, _LARGE_GAIN, _LATE_PROGRESS = 0.1, (1.5, 2.0), (0.5, 0.8)
 # Random play can be so erratic that even mastery gains few deviations. So at most this multiple of the latest spread counts.
 _LATEST_SPREAD = 1.7
-# For an agent that has been trained before, whose return may have no more to rise
-_TRAINED_WARMUP = (0.0, 0.1)
+# The share of a call of `learn` over which the phase rises, for an agent that has been trained before
+_TRAINED_WARMUP = 0.1
+# Beyond so many episodes, a curve keeps only every second one, then every fourth, and so on.
+_MAX_EPISODES = 10_000
 
 
 def as_warmup(warmup: Warmup) -> Warmup:
@@ -41,24 +44,35 @@ def _ratio(gain: float, spread: float) -> float:
 
 
 class LearningCurve:
-    """The return of every episode and the step at which it ended. It needs no ``Monitor``."""
+    """
+    The returns of episodes and the steps at which they ended. It needs no ``Monitor``.
 
-    def __init__(self) -> None:
-        self._returns: list[float] = []
-        self._ends: list[int] = []
+    :param record: What an earlier curve has gathered. It is plain data, and is changed in place.
+    """
+
+    def __init__(self, record: dict[str, Any] | None = None) -> None:
+        empty = dict(returns=[], ends=[], steps=0, episodes=0, stride=1, next_look=0.0, maturity=0.0, gain=0.0)
+        self.record: dict[str, Any] = {} if record is None else record
+        self.record.update(empty | self.record)
         self._running: np.ndarray | float = 0.0
-        self._steps, self._next_look, self._maturity, self._gain = 0, 0.0, 0.0, 0.0
 
     def restart_episodes(self) -> None:
         self._running = 0.0
 
     def add(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         """Record one step of a ``VecEnv``."""
-        self._steps += 1
+        record = self.record
+        record["steps"] += 1
         totals, dones = self._running + rewards.astype(float), dones.astype(bool)
-        self._returns += totals[dones].tolist()
-        self._ends += [self._steps] * int(dones.sum())
         self._running = np.where(dones, 0.0, totals)
+        for total in totals[dones].tolist():
+            record["episodes"] += 1
+            if record["episodes"] % record["stride"] == 0:
+                record["returns"].append(total)
+                record["ends"].append(record["steps"])
+        if len(record["returns"]) > _MAX_EPISODES:
+            record["stride"] *= 2
+            del record["returns"][_MAX_FIRST_EPISODES::2], record["ends"][_MAX_FIRST_EPISODES::2]
 
     def maturity(self, progress: float) -> float:
         """
@@ -68,20 +82,23 @@ class LearningCurve:
 
         :param progress: The share of the run that is done
         """
-        if self._steps >= self._next_look:
-            self._next_look, (self._maturity, self._gain) = 1.01 * self._steps, self._measure()
+        record = self.record
+        if record["steps"] >= record["next_look"]:
+            record["next_look"] = 1.01 * record["steps"]
+            record["maturity"], record["gain"] = self._measure()
         limits = (_PAUSED_PHASE, 1.0)
-        limit = max(np.interp(self._gain, _LARGE_GAIN, limits), np.interp(progress, _LATE_PROGRESS, limits))
-        return min(self._maturity, float(limit))
+        limit = max(np.interp(record["gain"], _LARGE_GAIN, limits), np.interp(progress, _LATE_PROGRESS, limits))
+        return min(record["maturity"], float(limit))
 
     def _measure(self) -> tuple[float, float]:
         """How far the return has settled, and its sure gain in standard deviations."""
-        early, then, now = (bisect(self._ends, share * self._steps) for share in (0.2, 0.6, 0.8))
+        returns, ends, steps = self.record["returns"], self.record["ends"], self.record["steps"]
+        early, then, now = (bisect(ends, share * steps) for share in (0.2, 0.6, 0.8))
         early = min(max(early, _MIN_EPISODES), _MAX_FIRST_EPISODES)
-        now = min(now, len(self._returns) - _MIN_EPISODES)
+        now = min(now, len(returns) - _MIN_EPISODES)
         if (then := min(then, now - _MIN_EPISODES)) < early:
             return 0.0, 0.0
-        first, *later = (np.array(self._returns[a:b]) for a, b in ((0, early), (then, now), (now, None)))
+        first, *later = (np.array(returns[a:b]) for a, b in ((0, early), (then, now), (now, None)))
         lower, higher = sorted(later, key=np.mean)
         gain = lower.mean() - first.mean()
         error = np.sqrt(first.var(ddof=1) / len(first) + lower.var(ddof=1) / len(lower))
@@ -93,37 +110,62 @@ class LearningCurve:
         return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS, _ratio(sure_gain, spread)
 
 
+# Each model's curve, which all its callbacks share. A loaded model gets a new one, as its episodes start anew.
+_curves: WeakKeyDictionary[BaseAlgorithm, LearningCurve] = WeakKeyDictionary()
+# The model's count of steps when its curve last grew
+_recorded_until: WeakKeyDictionary[BaseAlgorithm, int] = WeakKeyDictionary()
+
+
 class PhaseIn:
-    """How far a callback has phased its method in. It follows one model over several calls of ``learn``."""
+    """
+    How far a callback has phased its method in, during one call of ``learn``.
 
-    def __init__(self) -> None:
-        self._model: Any = None
-        self._curve: LearningCurve | None = None
-        self._highest = 0.0
+    What decides that is kept in the model's ``learning_curve``, as plain data. So it is saved with the model, which still
+    loads without this package, and a new callback goes on where the last one stopped.
+    """
 
-    def start(self, model: BaseAlgorithm) -> None:
-        if self._model is not model:
-            self._model, self._curve = model, None if model._n_updates else LearningCurve()
-        if self._curve is not None and model.num_timesteps == 0:
+    def __init__(self, model: BaseAlgorithm) -> None:
+        self._model, self._highest = model, 0.0
+        self._first_step = model.num_timesteps
+        record = vars(model).setdefault("learning_curve", {"trained_phase": 0.0} if model._n_updates else {})
+        if model not in _curves or _curves[model].record is not record:
+            _curves[model] = LearningCurve(record)
+        self._curve = _curves[model]
+        if model.num_timesteps == 0:
             self._curve.restart_episodes()
+        _recorded_until[model] = model.num_timesteps
 
     def record(self, step: Mapping[str, Any]) -> None:
         """:param step: A callback's ``locals``"""
-        if self._curve is not None:
-            normalize = self._model.get_vec_normalize_env()
+        model = self._model
+        if _recorded_until[model] != model.num_timesteps:
+            _recorded_until[model] = model.num_timesteps
+            normalize = model.get_vec_normalize_env()
             self._curve.add(normalize.get_original_reward() if normalize else step["rewards"], step["dones"])
 
-    def phase(self, warmup: Warmup, progress: float) -> float:
-        """From 0 to 1, when the share ``progress`` of the run is done."""
-        if not isinstance(warmup, str):
-            return 1.0 if warmup is None else float(np.interp(progress, warmup, (0.0, 1.0)))
-        return self.phase(_TRAINED_WARMUP, progress) if self._curve is None else self._curve.maturity(progress)
+    def progress(self) -> float:
+        """The share of the run that is done."""
+        return min(self._model.num_timesteps / max(self._model._total_timesteps, 1), 1.0)
 
     def advance(self, warmup: Warmup) -> float:
-        """The phase for the model's next update."""
-        phase = self.phase(warmup, self._model.num_timesteps / max(self._model._total_timesteps, 1))
+        """The phase for the model's next update, from 0 to 1."""
+        if warmup is None:
+            phase = 1.0
+        elif not isinstance(warmup, str):
+            phase = float(np.interp(self.progress(), warmup, (0.0, 1.0)))
+        elif "trained_phase" in self._curve.record:
+            phase = self._advance_trained_agent()
+        else:
+            phase = self._curve.maturity(self.progress())
         self._highest = max(self._highest, phase)
         return phase
+
+    def _advance_trained_agent(self) -> float:
+        """An agent that was trained before its curve began may have no more return to gain, so it does not wait for any."""
+        record, model = self._curve.record, self._model
+        share = (model.num_timesteps - self._first_step) / max(model._total_timesteps - self._first_step, 1)
+        record["trained_phase"] = max(record["trained_phase"], min(share / _TRAINED_WARMUP, 1.0))
+        return record["trained_phase"]
 
     def warn_if_idle(self, method: str, waiter: str = "it") -> None:
         """Warn if no update has had more than a slight phase."""
@@ -133,14 +175,3 @@ class PhaseIn:
                 "Train for longer, or set `warmup`.",
                 stacklevel=2,
             )
-
-    def state(self) -> dict[str, Any] | None:
-        """What a checkpoint keeps."""
-        return None if self._curve is None else vars(self._curve)
-
-    def restore(self, model: BaseAlgorithm, state: dict[str, Any] | None) -> None:
-        self._model, self._curve = model, None
-        if state is not None:
-            self._curve = LearningCurve()
-            vars(self._curve).update(state)
-            self._curve.restart_episodes()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
@@ -22,12 +22,23 @@ from sb3_visgen.methods.kernels import Kernels, RandomLayers, select
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
 from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
 
+RandomizationWarmup = Warmup | Literal["default"]
+
+# Env steps for which a kernel is kept off-policy, where a rollout may be one step long
+_OFF_POLICY_INTERVAL = 100
+# Weaker kernels would gain nothing. Below this strength there are none and no FM, so training is that of a plain agent.
+_LEAST_STRENGTH = 0.15
+
 
 class NetworkRandomizationCallback(PairedLossCallback):
     """
     Train a policy that has a ``RandomNetworkExtractor``: redraw its kernel and add the feature matching (FM) loss.
 
-    Logs ``train/fm_loss`` and ``train/clean_prob``. Other callbacks see the clean policy, as does all code after training.
+    By default the agent learns on clean images at first. The kernels grow as its return settles, and in any case the method
+    becomes the published one over ten million steps. With the extractor's ``published=True``, it is so from the start.
+
+    Logs ``train/fm_loss``, ``train/clean_prob`` and ``train/randomization_strength``.
+    Other callbacks see the clean policy, as does all code after training.
 
     Paper: https://arxiv.org/abs/1910.05396
 
@@ -35,10 +46,11 @@ class NetworkRandomizationCallback(PairedLossCallback):
     :param clean_prob: Probability that a draw leaves observations clean, or a function of the remaining progress
     :param warmup: ``(start, end)`` as fractions of the run. Every draw is clean until ``start``, and the
         probability falls linearly to ``clean_prob`` at ``end``. With ``"auto"`` it falls as the return rises and settles,
-        and rises again if the return suffers.
-    :param per_env: Draw a kernel for each parallel env. False draws one for all, as the paper does.
-    :param redraw_interval: Keep a kernel for at least this many environment steps. Required off-policy.
-        On-policy, the default is one rollout.
+        and rises again if the return suffers. None is no warm-up. ``"default"`` leaves the probability alone, and lets the
+        kernels themselves grow. With ``published=True``, it is the same as None.
+    :param per_env: Draw a kernel for each parallel env, rather than one for all. By default, unless ``published=True``.
+    :param redraw_interval: Keep a kernel for at least this many environment steps. By default, for one rollout on-policy,
+        and for 100 steps off-policy.
     :param verbose: Verbosity level
     :param fm_normalize: Scale the features to length 1 first. FM is then their squared distance, which is at most 4.
         False is the published loss, which has no bound.
@@ -52,8 +64,8 @@ class NetworkRandomizationCallback(PairedLossCallback):
         self,
         fm_coef: float = 0.002,
         clean_prob: float | Schedule = 0.1,
-        warmup: Warmup = None,
-        per_env: bool = True,
+        warmup: RandomizationWarmup = "default",
+        per_env: bool | None = None,
         redraw_interval: int | None = None,
         verbose: int = 0,
         *,
@@ -62,8 +74,7 @@ class NetworkRandomizationCallback(PairedLossCallback):
     ) -> None:
         super().__init__(None, fm_coef, verbose)
         self.clean_prob = clean_prob if callable(clean_prob) else as_number("clean_prob", clean_prob, high=1.0)
-        self.warmup = as_warmup(warmup)
-        self._phase_in = PhaseIn()
+        self.warmup = warmup if isinstance(warmup, str) and warmup == "default" else as_warmup(warmup)
         self.per_env = per_env
         self.redraw_interval = None if redraw_interval is None else as_count("redraw_interval", redraw_interval)
         self.fm_normalize = fm_normalize
@@ -82,44 +93,65 @@ class NetworkRandomizationCallback(PairedLossCallback):
     def setup(self) -> None:
         model = self.model
         self._layers = RandomLayers(model.policy, "Network Randomization")
-        if isinstance(model, OffPolicyAlgorithm) and self.redraw_interval is None:
-            raise ValueError(
-                f"{type(model).__name__} is off-policy, so its rollouts may be one step long. "
-                "Set `redraw_interval`, the number of environment steps for which a kernel is kept."
-            )
         super().setup()
         self._extractors = self._layers.extractors
         self._rng = named_rng("kernels", model.num_timesteps, model._n_updates)
-        self._phase_in.start(model)
+        self._phase_in = PhaseIn(model)
+        self._per_env = not self._layers.extractors[0].published if self.per_env is None else self.per_env
+        self._interval = self.redraw_interval or (_OFF_POLICY_INTERVAL if isinstance(model, OffPolicyAlgorithm) else 0)
+        growths = [extractor.randomization_growth for extractor in self._layers.extractors]
+        self._growths = [growth for growth in growths if growth is not None and not growth.is_from_first_release()]
         self._next_draw = 0
+        rollout = model.n_envs * (model.n_steps if isinstance(model, OnPolicyAlgorithm) else 1)
+        self._steps_per_draw = max(self._interval, rollout)
         self._envs: np.ndarray | None = None  # The env of each row of an on-policy minibatch
-
-    def _clean_prob_at(self, progress: float) -> float:
-        target = self.clean_prob(1.0 - progress) if callable(self.clean_prob) else self.clean_prob
-        target = as_number("clean_prob", target, high=1.0)
-        return target + (1 - target) * (1 - self._phase_in.phase(self.warmup, progress))
 
     def _on_step(self) -> bool:
         super()._on_step()
         self._phase_in.record(self.locals)
+        for growth in self._growths:
+            growth.steps += self.model.n_envs
         return True
 
     def around_rollout(self, env: VecEnv) -> AbstractContextManager[VecEnv]:
-        self.redraw()
+        """On-policy, one draw serves a rollout and its update, so PPO's ratio starts at 1."""
+        if self.model.num_timesteps >= self._next_draw:
+            self._next_draw = self.model.num_timesteps + self._interval
+            strength = self._next_strength()
+            for growth in self._growths:
+                growth.strength.fill_(strength)
+            self.redraw()
         return nullcontext(env)
 
+    def _next_strength(self) -> float:
+        """The deviation of the kernels, as a share of the published one."""
+        if self.warmup != "default" or not self._growths:
+            return 1.0
+        growth = self._growths[0]
+        if not (steps := int(growth.steps)):
+            return 0.0
+        # A sudden rise wrecks what the agent has learned. So it rises by no more than the share by which the run lengthens.
+        highest = float(growth.strength) + self._steps_per_draw / steps
+        return max(min(self._phase_in.advance("auto"), highest), growth.share() ** 0.5)
+
     def redraw(self) -> None:
-        """Redraw, if it is time. On-policy, one draw serves a rollout and its update, so PPO's ratio starts at 1."""
-        model = self.model
-        if model.num_timesteps >= self._next_draw:
-            self._next_draw = model.num_timesteps + (self.redraw_interval or 0)
-            clean_prob = self._clean_prob_at(min(model.num_timesteps / max(model._total_timesteps, 1), 1.0))
-            self.logger.record("train/clean_prob", clean_prob)
-            n = model.n_envs if self.per_env else 1
-            # FM compares the clean features with those under `_random`, if the policy itself sees no kernel.
-            self._random = self._layers.draw(n, self._rng, model.device)
-            self._clean = self._rng.random(n) < clean_prob
-            self._applied = None if self._clean.all() else self._layers.with_identity(self._random, self._clean)
+        """Draw kernels at the present strength."""
+        strength = float(self._growths[0].strength) if self._growths else 1.0
+        self._is_waiting = strength < _LEAST_STRENGTH
+        clean_prob = 1.0 if self._is_waiting else self._next_clean_prob()
+        self.logger.record("train/randomization_strength", strength)
+        self.logger.record("train/clean_prob", clean_prob)
+        n = self.model.n_envs if self._per_env else 1
+        # FM compares the clean features with those under `_random`, if the policy itself sees no kernel.
+        self._random = self._layers.draw(n, self._rng, self.model.device)
+        self._clean = self._rng.random(n) < clean_prob
+        self._applied = None if self._clean.all() else self._layers.with_identity(self._random, self._clean)
+
+    def _next_clean_prob(self) -> float:
+        target = self.clean_prob(1.0 - self._phase_in.progress()) if callable(self.clean_prob) else self.clean_prob
+        target = as_number("clean_prob", target, high=1.0)
+        phase = 1.0 if self.warmup == "default" else self._phase_in.advance(self.warmup)
+        return target + (1 - target) * (1 - phase)
 
     @contextmanager
     def while_collecting(self) -> Iterator[None]:
@@ -129,7 +161,7 @@ class NetworkRandomizationCallback(PairedLossCallback):
                 "and none to NetRandPPO or NetRandSAC."
             )
         with self._layers.apply(self._applied), ExitStack() as stack:
-            if self.per_env and isinstance(self.model, OnPolicyAlgorithm):
+            if self._per_env and isinstance(self.model, OnPolicyAlgorithm):
                 policy = self.model.policy
                 stack.enter_context(
                     patch(policy, "predict_values", partial(self._values, policy.predict_values, self._timed_out()))
@@ -151,7 +183,7 @@ class NetworkRandomizationCallback(PairedLossCallback):
     @contextmanager
     def while_updating(self) -> Iterator[None]:
         with super().while_updating(), self._layers.apply(self._applied), ExitStack() as stack:
-            if self.per_env and isinstance(self.model, OnPolicyAlgorithm):
+            if self._per_env and isinstance(self.model, OnPolicyAlgorithm):
                 buffer = self.model.rollout_buffer
                 get_samples = partial(self._get_samples, buffer, buffer._get_samples, stack.enter_context(ExitStack()))
                 stack.enter_context(patch(buffer, "_get_samples", get_samples))
@@ -166,6 +198,9 @@ class NetworkRandomizationCallback(PairedLossCallback):
         kernels.close()
         kernels.enter_context(self._layers.apply(select(self._applied, self._envs)))
         return samples
+
+    def _with_loss(self, extractor: nn.Module, observations: Any, features: th.Tensor) -> th.Tensor | None:
+        return None if self._is_waiting else super()._with_loss(extractor, observations, features)
 
     def _pair(self, extractor: nn.Module, observations: Any, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """A row that the policy saw under a kernel gets a clean pass, and one that it saw clean gets a randomized one."""

@@ -19,6 +19,7 @@ from sb3_visgen.common.images import Layout
 from sb3_visgen.common.observations import map_entries
 from sb3_visgen.common.policy_adapter import sharp_log_probs
 from sb3_visgen.common.temporary import eval_mode, patch
+from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.layers import CrossNorm
 from sb3_visgen.layers.random import random_layers
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
@@ -64,8 +65,8 @@ class RobustTrainingCallback(PairedLossCallback):
     :param augmentation: Your own changes (see ``sb3_visgen.augmentations``), in place of ``against``
     :param strength: The length of the second pass's gradient at the features, as a multiple of the algorithm's own
     :param batch_share: The share of each minibatch that gets a second pass
-    :param warmup: ``"auto"`` phases in by the return, or over the first tenth of the run if the agent has been trained before.
-        ``(start, end)`` phases in between those fractions of the run, and None starts at once.
+    :param warmup: ``"auto"`` phases in by the return, or over the first tenth of the run if the agent has been trained
+        without this callback. ``(start, end)`` phases in between those fractions of the run, and None starts at once.
     :param cross_norm: Also apply CrossNorm in the second pass, after each of the first two convolutions half the time
     :param verbose: Verbosity level
     :param layout: Options that describe the observation (see ``docs/observations.md``). By default, the model's.
@@ -89,7 +90,6 @@ class RobustTrainingCallback(PairedLossCallback):
         self.batch_share = as_number("batch_share", batch_share, high=1.0)
         self.warmup = as_warmup(warmup)
         self.cross_norm = cross_norm
-        self._phase_in = PhaseIn()
 
     def distance(self, clean: ForwardPass, changed: ForwardPass) -> th.Tensor:
         """The squared distance of the actions, or the KL divergence of the policies. Action values count as sharp logits."""
@@ -107,10 +107,16 @@ class RobustTrainingCallback(PairedLossCallback):
         self._check_algorithm()
         super().setup()
         self._extractors = [extractor := self._adapter.acting_extractor]
+        trained = extractor.wrapped if isinstance(extractor, FrontEndExtractor) else extractor
+        if not any(parameter.requires_grad for parameter in trained.parameters()):
+            raise ValueError(
+                f"RobustTrainingCallback trains the features extractor, but this {type(trained).__name__} is frozen or has no "
+                "weights. Unfreeze it, or use `robustify` with `front_end=True`."
+            )
         self._convolutions = [module for module in extractor.modules() if isinstance(module, nn.Conv2d)][:_N_CROSS_NORMS]
         if self.cross_norm and not self._convolutions:
             raise ValueError(f"`cross_norm` needs a Conv2d, and {type(extractor).__name__} has none.")
-        self._phase_in.start(self.model)
+        self._phase_in = PhaseIn(self.model)
         self._lengths, self._n_steps = th.zeros(2, device=self.model.device), 0
         self._batch: Any = None
 

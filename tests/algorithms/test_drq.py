@@ -140,7 +140,7 @@ def test_drq_losses_and_targets_equal_the_formulas():
 @pytest.mark.parametrize("augment_actor", [False, True])
 def test_targets_never_see_strong_augmentation_and_the_actor_only_in_sada(algo, augment_actor):
     def inputs_under(strong):
-        kwargs = extractor_kwargs(CNSNExtractor, cnsn={"p": 1})
+        kwargs = extractor_kwargs(CNSNExtractor, cnsn={"p": 1}, published=True)
         model, batch = filled(algo, strong_augmentation=strong, augment_actor=augment_actor, policy_kwargs=kwargs)
         seen = {"critic_target": [], "actor": [], "critic": []}
         for name, log in seen.items():
@@ -230,7 +230,7 @@ def test_a_compiled_policy_learns_the_same():
         if compiled:
             model.policy = th.compile(policy, backend="eager")
         model.observation_layout = {"frame_channels": 3}
-        model.learn(16, [NetworkRandomizationCallback(redraw_interval=4), AccelerationCallback(bfloat16=True)])
+        model.learn(16, [NetworkRandomizationCallback(warmup=None, redraw_interval=4), AccelerationCallback(bfloat16=True)])
         return policy
 
     assert same_weights(train(True), train(False))
@@ -312,7 +312,7 @@ def test_the_policy_of_a_soda_agent_saves_alone(tmp_path):
 def test_network_randomization(algo):
     def train(fm_coef):
         model = pixel_model(algo, policy_kwargs=extractor_kwargs(RandomNetworkExtractor))
-        return model.learn(20, NetworkRandomizationCallback(fm_coef, redraw_interval=4))
+        return model.learn(20, NetworkRandomizationCallback(fm_coef, warmup=None, redraw_interval=4))
 
     model = train(1.0)
     assert model.logger.name_to_value["train/fm_loss"] > 0 and not same_weights(model.policy, train(0.0).policy)

@@ -56,7 +56,7 @@ def test_timm_s_networks_train_with_both_methods(name, require):
     require("timm")
     kwargs = extractor_kwargs(CNSNExtractor, backbone=name, pretrained=False, features_dim=8, randomization={"position": 1})
     env = noise_envs(observation_space=spaces.Box(0, 255, (6, 64, 64), "uint8"))
-    model = NetRandPPO("CnnPolicy", env, n_steps=2, batch_size=4, n_epochs=1, clean_prob=0, policy_kwargs=kwargs).learn(4)
+    model = NetRandPPO("CnnPolicy", env, n_steps=2, batch_size=4, n_epochs=1, published=True, policy_kwargs=kwargs).learn(4)
     norms = [module for module in model.policy.modules() if isinstance(module, CNSN)]
     assert len(norms) >= 4 and all(norm.self_norm.gates[0].norm.bias.grad.any() for norm in norms)
     assert model.logger.name_to_value["train/fm_loss"] > 0

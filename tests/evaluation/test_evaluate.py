@@ -209,7 +209,7 @@ def test_the_callback_logs_and_does_not_change_training(algo, tmp_path):
         venv = VecNormalize(noise_envs(action_space=space), norm_obs=False)
         model = algo("CnnPolicy", venv, batch_size=4, policy_kwargs=policy_kwargs, seed=0, **kwargs)
         model.set_logger(configure(str(tmp_path), ["csv"]))
-        return model.learn(32, [NetworkRandomizationCallback(redraw_interval=8), *callbacks]).policy
+        return model.learn(32, [NetworkRandomizationCallback(warmup=None, redraw_interval=8), *callbacks]).policy
 
     envs = {name: NoiseEnv(action_space=space) for name in ("train", "other")}
     callbacks = [GeneralizationEvalCallback(envs, 5, 2, mc_samples, deterministic=False) for mc_samples in (0, 2)]

@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 import shutil
 import subprocess
 import sys
@@ -15,17 +16,18 @@ from tests.support.commands import CONFIGS
 ROOT = Path(__file__).parents[2]
 NETRAND, EPISODES = "NetworkRandomizationCallback", "EpisodeAugmentationCallback"
 IN_ROLLOUTS, WARMUP = "RolloutRegularizationCallback", "CrossNormWarmupCallback"
-GENTLE_CNSN = {"p": 0.1, "batch_norm": False}
 ANY = object()
+STRENGTH = "CNSNStrengthCallback"
+CNSN = {"cnsn": ANY, "published": ANY, WARMUP: ANY, STRENGTH: ANY}
 # Each method's parent, and all that it may change in it. ANY depends on the benchmark, and may also be unchanged.
 METHODS = {
     "robust": ("baseline", {"RobustTrainingCallback": {}}),
-    "cnsn": ("baseline", {"cnsn": ANY}),
+    "cnsn": ("baseline", CNSN),
     "cnsn_before": ("cnsn", {"cnsn": {"placement": "before"}}),
     "cnsn_nocrop": ("cnsn", {"cnsn": {"crop": False}}),
     "crossnorm": ("cnsn", {"cnsn": {"self_norm": False}}),
     "selfnorm": ("cnsn", {"cnsn": {"cross_norm": False}}),
-    "netrand": ("baseline", {"randomization": ANY, NETRAND: ANY}),
+    "netrand": ("baseline", {"randomization": ANY, "published": ANY, NETRAND: ANY}),
     "netrand_nofm": ("netrand", {f"{NETRAND} fm_coef": 0.0}),
     "netrand_mid": ("netrand_nofm", {"randomization": {"residual": False, "position": 2}, "image_keys": ANY}),
     "netrand_residual": ("netrand_nofm", {"randomization": {"residual": True, "position": 1}, "image_keys": ANY}),
@@ -48,7 +50,7 @@ METHODS = {
     "shifted_overlay": ("baseline", {"strong_augmentation": "shifted_overlay"}),
     "sada": ("svea", {"augment_actor": True}),
     "sada_all": ("sada", {"strong_augmentation": ANY}),
-    **{f"{name}_cnsn": (name, {"cnsn": ANY}) for name in ("netrand", "rad", "soda", "svea")},
+    **{f"{name}_cnsn": (name, CNSN) for name in ("netrand", "rad", "soda", "svea")},
 }
 
 
@@ -78,9 +80,6 @@ def check_against_parent(configs, name):
         free = [key for key, value in changes.items() if value is ANY]
         for key in free + [f"{NETRAND} fm_coef"] * (NETRAND in free):
             actual.pop(key, None), expected.pop(key, None)
-        if "cnsn" in changes:  # The gentle settings come with the warm-up, and no others do.
-            expected.pop(WARMUP, None)
-            expected |= {WARMUP: {}} if flatten(entry)["cnsn"] == GENTLE_CNSN else {}
         assert actual == expected, env_id
         assert entry != configs[f"{algo}_baseline"][env_id]
 
@@ -96,13 +95,25 @@ def test_a_method_covers_its_parent_s_benchmarks_and_changes_its_own_settings_on
         ("ppo_dropout", "CoinRun-Small", IN_ROLLOUTS, {}, None),
         ("ppo_batchnorm", "CoinRun-Large", IN_ROLLOUTS, {}, None),
         ("drq_svea_cnsn", "DMC-walker-run", "augment_next", False, None),
-        ("drq_svea_cnsn", "DMC-walker-run", "cnsn", True, GENTLE_CNSN),
-        ("ppo_cnsn", "Procgen-jumper", "cnsn", True, GENTLE_CNSN),
         ("drq_soda", "DMC-walker-walk", "soda", {"own_projection": True}, True),
     ],
 )
 def test_the_papers_benchmarks_follow_the_authors_code(name, env, key, authors, elsewhere):
     assert [flatten(CONFIGS[name][entry]).get(key) for entry in (f"VisGen/{env}-v0", "default")] == [authors, elsewhere]
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if re.search("cnsn|netrand|(cross|self)norm", name)])
+def test_a_paper_s_benchmarks_have_its_method_as_published_and_other_envs_the_default(name):
+    is_netrand = "netrand" in name
+    benchmarks = "CoinRun|Maze|Lift|Dynamics" if is_netrand else "DMC|Procgen|Carla"
+    for env_id, entry in CONFIGS[name].items():
+        flat = flatten(entry)
+        if env_id == "default":
+            assert "published" not in flat and WARMUP not in flat and not flat.get(NETRAND)
+        elif re.search(benchmarks, env_id) and "/" not in name and "pieg" not in name:
+            assert flat["published"] is True, env_id
+            assert not {"warmup", "per_env"} & flat.get(NETRAND, {}).keys()
+            assert flat.get("cnsn", True) is True or not {"p", "batch_norm", "warmup"} & flat["cnsn"].keys()
 
 
 @pytest.mark.parametrize("change", [{"strong_augmentation": "convolution"}, {"augmentation": "crop"}, {"gamma": 0.9}])

@@ -8,6 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_visgen import CNSNExtractor, DrQ, DrQv2, VisGenExtractor
+from sb3_visgen.extractors.growth import CNSNGrowth
 from tests.support.models import FRAMES, extractor_kwargs, pixel_model
 
 
@@ -27,6 +28,10 @@ class Everything(th.nn.Module):
         self.policies = th.nn.ModuleList(
             [pixel_model(DrQ).policy, pixel_model(DrQv2, augmentation={"crop": {"size": 20}}, policy_kwargs=kwargs).policy]
         )
+
+        for module in self.modules():
+            if isinstance(module, CNSNGrowth):
+                module.count(1_000_000)
 
     def forward(self, images):
         stack = th.cat([images[:, :, :16, :16], images[:, :, -16:, -16:]], dim=1)

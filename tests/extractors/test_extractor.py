@@ -79,7 +79,7 @@ def test_placement(placement, order):
 
 @pytest.mark.parametrize(("position", "channels"), [(0, 3), (1, 16), (3, 32)])
 def test_position_of_the_random_layer(position, channels):
-    extractor = RandomNetworkExtractor(IMAGE, "impala", randomization={"position": position, "residual": True})
+    extractor = RandomNetworkExtractor(IMAGE, "impala", randomization={"position": position, "residual": True}, published=True)
     layer, x = extractor.encoders[0].random_layer, th.rand(2, *IMAGE.shape)
     clean = extractor(x)
     layer.weight = layer.sample()
@@ -89,7 +89,7 @@ def test_position_of_the_random_layer(position, channels):
 
 def test_padding_is_neither_a_style_nor_a_statistic():
     th.manual_seed(0)
-    extractor = CNSNExtractor(LARGE, "drqv2", cnsn={"batch_norm": True, "crop": False})
+    extractor = CNSNExtractor(LARGE, "drqv2", cnsn={"batch_norm": True, "crop": False}, published=True)
     twin = copy.deepcopy(extractor)
     # The real rows are alike, so it does not matter how they pair with each other.
     real = th.rand(1, *LARGE.shape).repeat(3, 1, 1, 1)
@@ -104,7 +104,7 @@ def test_padding_is_neither_a_style_nor_a_statistic():
     [({"cross_norm": False, "batch_norm": False}, False), ({"cross_norm": False}, True), ({"batch_norm": False}, True)],
 )
 def test_which_parts_move_ppo_s_ratio(options, moves):
-    kwargs = extractor_kwargs(CNSNExtractor, cnsn=options)
+    kwargs = extractor_kwargs(CNSNExtractor, cnsn=options, published=True)
     model = PPO("CnnPolicy", noise_envs(), 0.0, n_steps=8, batch_size=8, clip_range=1e-3, policy_kwargs=kwargs, seed=0)
     model.policy.action_net.weight.data *= 300
     assert (model.learn(16).logger.name_to_value["train/clip_fraction"] > 0) == moves
@@ -114,7 +114,10 @@ def test_state_dict_keys_are_a_stored_format():
     gate = ["weight", *(f"norm.{name}" for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"))]
     stage = ["conv.weight", "conv.bias", *(f"cnsn.self_norm.gates.0.{name}" for name in gate)]
     expected = [f"stages.{index}.{name}" for index in range(3) for name in stage] + ["head.0.weight", "head.0.bias"]
-    assert list(CNSNExtractor(IMAGE, randomization=True).state_dict()) == [f"encoders.0.{name}" for name in expected]
+    published = [f"encoders.0.{name}" for name in expected]
+    assert list(CNSNExtractor(IMAGE, randomization=True, published=True).state_dict()) == published
+    growth = ["cnsn_growth.running_share", "randomization_growth.steps", "randomization_growth.strength"]
+    assert list(CNSNExtractor(IMAGE, randomization=True).state_dict()) == published + growth
 
 
 def test_methods_leave_the_global_generators_alone():
@@ -192,6 +195,7 @@ def test_four_channels_are_ambiguous_only_for_the_random_layer(recwarn):
         (IMAGE, {"cnsn": {"corp": False}}, "'corp'.*crop"),
         (IMAGE, {"cnsn": {"n_active": 4}}, "has 3 CrossNorm"),
         (IMAGE, {"cnsn": {"n_active": 1, "p": 0.5}}, "not both"),
+        (IMAGE, {"cnsn": {"warmup": (0.1, 0.2)}}, "`warmup` must be an integer"),
         (IMAGE, {"cnsn": "yes"}, "True, False or a dict"),
         (IMAGE, {"randomization": {"position": 4}}, "position"),
         (CAMERAS, {"image_keys": ["front"]}, "front.rgb"),

@@ -13,7 +13,8 @@ from torch.optim.swa_utils import update_bn
 from sb3_visgen import CNSNExtractor, DrQv2, VisGenExtractor
 from tests.support.models import IMAGE, extractor_kwargs, noise_envs, pixel_model, same_weights
 
-NOISY = [{"cnsn": {"p": 1}}, {"dropout": 0.3}, {"augmentation": "recolor"}]
+ALWAYS = {"p": 1, "warmup": 0}
+NOISY = [{"cnsn": ALWAYS}, {"dropout": 0.3}, {"augmentation": "recolor"}]
 
 
 class OwnTRPO(TRPO):
@@ -28,7 +29,7 @@ class OwnTRPO(TRPO):
 
 
 @pytest.mark.parametrize("algo", [TRPO, OwnTRPO])
-@pytest.mark.parametrize("options", NOISY, ids=str)
+@pytest.mark.parametrize("options", [*NOISY, {"cnsn": {"p": 1, "warmup": 100}}], ids=str)
 def test_the_passes_that_trpo_compares_share_their_noise(algo, options):
     kwargs = extractor_kwargs(VisGenExtractor, features_dim=8, **options)
     model = algo("CnnPolicy", noise_envs(), n_steps=4, batch_size=8, n_critic_updates=1, policy_kwargs=kwargs, seed=0)
@@ -52,7 +53,7 @@ def test_other_passes_over_one_batch_draw_anew(options, grad):
         assert not th.equal(extractor(x), extractor(x))
 
 
-@pytest.mark.parametrize("options", [{"batch_norm": True}, {"cnsn": {"cross_norm": False}}], ids=str)
+@pytest.mark.parametrize("options", [{"batch_norm": True}, {"cnsn": {"cross_norm": False, "warmup": 0}}], ids=str)
 def test_batch_norm_recalibrates_without_gradient(options):
     extractor, x = VisGenExtractor(IMAGE, "impala", **options), 3 + th.rand(256, *IMAGE.shape)
     with th.no_grad():
@@ -66,7 +67,7 @@ def test_two_extractors_differ_and_a_seed_repeats_both():
         return [extractor(x) for extractor in extractors]
 
     set_random_seed(0)
-    extractors, x = [CNSNExtractor(IMAGE, cnsn={"p": 1}) for _ in range(2)], th.rand(8, *IMAGE.shape)
+    extractors, x = [CNSNExtractor(IMAGE, cnsn=ALWAYS) for _ in range(2)], th.rand(8, *IMAGE.shape)
     extractors[1].load_state_dict(extractors[0].state_dict())
     first = outputs()
     assert not th.equal(*first)
@@ -80,14 +81,14 @@ def test_two_extractors_differ_and_a_seed_repeats_both():
 def test_torch_s_seed_alone_repeats_a_new_extractor():
     def output():
         th.manual_seed(5)
-        return CNSNExtractor(IMAGE, cnsn={"p": 1})(th.rand(8, *IMAGE.shape))
+        return CNSNExtractor(IMAGE, cnsn=ALWAYS)(th.rand(8, *IMAGE.shape))
 
     assert th.equal(output(), output())
 
 
 @pytest.mark.parametrize("algo", [PPO, DrQv2])
 def test_set_random_seed_after_load_decides_the_run(algo):
-    kwargs = extractor_kwargs(CNSNExtractor, backbone="drqv2")
+    kwargs = extractor_kwargs(CNSNExtractor, backbone="drqv2", published=True)
     if algo is PPO:
         model = PPO("CnnPolicy", noise_envs(), n_steps=4, batch_size=8, n_epochs=1, policy_kwargs=kwargs)
     else:
@@ -103,7 +104,7 @@ def test_set_random_seed_after_load_decides_the_run(algo):
 
 
 def test_a_target_in_the_middle_of_an_update_is_not_perturbed():
-    extractor, (x, later) = CNSNExtractor(IMAGE, cnsn={"p": 1}), th.rand(2, 4, *IMAGE.shape)
+    extractor, (x, later) = CNSNExtractor(IMAGE, cnsn=ALWAYS), th.rand(2, 4, *IMAGE.shape)
     extractor(x)
     twin = copy.deepcopy(extractor).eval()
     with th.no_grad():

@@ -52,10 +52,13 @@ def make_model(algo, extractor, seed=0):
     return algo(policy, env, policy_kwargs=policy_kwargs, seed=seed, **SETUPS[algo])
 
 
+AT_ONCE = dict(warmup=None, redraw_interval=16)
+
+
 def learn(model, steps):
     callback = None
     if model.policy_kwargs["features_extractor_class"] is RandomNetworkExtractor:
-        callback = NetworkRandomizationCallback(**{"fm_coef": 0.0} if isinstance(model, TRPO) else {}, redraw_interval=16)
+        callback = NetworkRandomizationCallback(**{"fm_coef": 0.0} if isinstance(model, TRPO) else {}, **AT_ONCE)
     return model.learn(steps, callback, reset_num_timesteps=False)
 
 

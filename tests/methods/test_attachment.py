@@ -17,7 +17,6 @@ from sb3_visgen import (
     EpisodeAugmentationCallback,
     GeneralizationEvalCallback,
     NetworkRandomizationCallback,
-    RandomNetworkExtractor,
     RobustTrainingCallback,
     VisGenExtractor,
 )
@@ -25,12 +24,11 @@ from sb3_visgen.evaluation.analysis import hidden_features
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, Probe, extractor_kwargs, noise_envs, same_weights
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:This extractor has a random layer"),
     pytest.mark.usefixtures("any_cpu_has_bfloat16"),
 ]
 OBS = th.randint(256, (4, *IMAGE.shape), dtype=th.uint8)
 SINGLE = {
-    "randomization": lambda: [NetworkRandomizationCallback(clean_prob=0, redraw_interval=4)],
+    "randomization": lambda: [NetworkRandomizationCallback(clean_prob=0, warmup=None, redraw_interval=4)],
     "consistency": lambda: [ConsistencyCallback()],
     "episodes": lambda: [EpisodeAugmentationCallback({"inversion": {"p": 1}})],
     "acceleration": lambda: [AccelerationCallback(bfloat16=True)],
@@ -39,9 +37,10 @@ CALLBACKS = SINGLE | {"all": lambda: [callback for make in SINGLE.values() for c
 SGD = extractor_kwargs(VisGenExtractor, features_dim=8) | {"optimizer_class": th.optim.SGD}
 
 
-def make_model(algo=PPO):
+def make_model(name, algo=PPO):
+    """A model for the callbacks of that name."""
     kwargs = dict(n_steps=4, n_epochs=1) if algo is PPO else dict(buffer_size=50, learning_starts=2)
-    policy_kwargs = extractor_kwargs(RandomNetworkExtractor, features_dim=8)
+    policy_kwargs = extractor_kwargs(VisGenExtractor, features_dim=8, randomization=name in ("randomization", "all"))
     return algo("CnnPolicy", noise_envs(action_space=ACTIONS), batch_size=8, policy_kwargs=policy_kwargs, seed=0, **kwargs)
 
 
@@ -72,7 +71,7 @@ def reloaded(model):
 @pytest.mark.parametrize("place", ["env", "callback", "update", "log", "start"])
 @pytest.mark.parametrize("name", CALLBACKS)
 def test_an_interrupted_run_leaves_a_stock_model(name, place):
-    model = make_model()
+    model = make_model(name)
     env, attributes = model.env, set(vars(model))
     run_until_interrupted(model, CALLBACKS[name](), place)
     twin = reloaded(model)
@@ -83,15 +82,15 @@ def test_an_interrupted_run_leaves_a_stock_model(name, place):
     assert (hidden_features(model, OBS.numpy()) == hidden_features(twin, OBS.numpy())).all()
     for agent in (model, twin):
         agent.set_random_seed(1)
-        agent.learn(16)
+        agent.learn(16, SINGLE["randomization"]() if name in ("randomization", "all") else None)
     assert same_weights(model.policy, twin.policy)
-    assert set(vars(model)) - attributes <= {"_logger"} and "_get_samples" not in vars(model.rollout_buffer)
+    assert set(vars(model)) - attributes <= {"_logger", "learning_curve"} and "_get_samples" not in vars(model.rollout_buffer)
 
 
 @pytest.mark.parametrize("place", ["env", "update"])
 @pytest.mark.parametrize("name", ["randomization", "acceleration"])
 def test_the_same_off_policy(name, place):
-    model = make_model(SAC)
+    model = make_model(name, SAC)
     run_until_interrupted(model, CALLBACKS[name](), place)
     twin = reloaded(model)
     for agent in (model, twin):
@@ -101,13 +100,13 @@ def test_the_same_off_policy(name, place):
 
 @pytest.mark.parametrize("place", ["callback", "update"])
 def test_a_run_goes_on_from_the_clean_observation(place):
-    model = make_model()
+    model = make_model("episodes")
     run_until_interrupted(model, CALLBACKS["episodes"](), place)
     assert (model._last_obs == model.env.buf_obs[None]).all()
 
 
 def test_callbacks_can_be_used_again_after_an_interruption():
-    model, callbacks = make_model(), CALLBACKS["all"]()
+    model, callbacks = make_model("all"), CALLBACKS["all"]()
     run_until_interrupted(model, callbacks, "log")
     log = model.learn(8, callbacks).logger.name_to_value
     assert log["train/fm_loss"] > 0 and log["train/consistency_loss"] > 0
@@ -121,12 +120,12 @@ def test_other_callbacks_see_and_copy_a_stock_model():
         assert "train" not in vars(model) and th.equal(model.policy.predict_values(OBS), copies[-1].predict_values(OBS))
         assert copies[-1].features_extractor.encoders[0].random_layer.weight is None
 
-    make_model().learn(8, [*CALLBACKS["all"](), Probe(look, look)])
+    make_model("all").learn(8, [*CALLBACKS["all"](), Probe(look, look)])
     assert len(copies) == 5
 
 
 def test_a_user_s_own_patch_is_used_and_kept():
-    model, calls = make_model(), []
+    model, calls = make_model("randomization"), []
     model.train = own = lambda: calls.append(model.policy.features_extractor.kernels_are_drawn)
     model.learn(16, CALLBACKS["randomization"]())
     assert calls == [True, True] and model.train is own

@@ -18,9 +18,9 @@ SETTINGS = {
 
 
 def make_model(algo=A2C, env=None, **cnsn):
-    policy_kwargs = extractor_kwargs(CNSNExtractor, features_dim=16, cnsn={"batch_norm": False, **cnsn})
+    policy_kwargs = extractor_kwargs(CNSNExtractor, features_dim=16, published=True, cnsn={"batch_norm": False, **cnsn})
     if algo is DrQv2:
-        return pixel_model(DrQv2, policy_kwargs=extractor_kwargs(CNSNExtractor, backbone="drqv2", cnsn=cnsn))
+        return pixel_model(DrQv2, policy_kwargs=extractor_kwargs(CNSNExtractor, backbone="drqv2", published=True, cnsn=cnsn))
     return algo("CnnPolicy", env or noise_envs(), policy_kwargs=policy_kwargs, seed=0, **SETTINGS[algo])
 
 

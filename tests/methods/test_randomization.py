@@ -128,11 +128,11 @@ def test_a_time_out_is_valued_under_the_kernel_of_its_env(algo):
 def test_a_compiled_policy_learns_the_same(algo):
     def train(compiled):
         th.compiler.reset()
-        model = make_model(algo, **({} if algo is PPO else {"clean_prob": 0.5}))
+        model = make_model(algo, **({} if algo is PPO else {"clean_prob": 0.5, "warmup": None}))
         policy = model.policy
         if compiled:
             model.policy = th.compile(policy, backend="eager")
-        model.learn(32, NetworkRandomizationCallback(clean_prob=0.5) if algo is PPO else None)
+        model.learn(32, NetworkRandomizationCallback(clean_prob=0.5, warmup=None) if algo is PPO else None)
         return policy.state_dict()
 
     th.testing.assert_close(train(True), train(False))
@@ -226,10 +226,20 @@ def test_clean_probability_and_its_schedules():
     callback = NetworkRandomizationCallback(clean_prob=0.25, warmup=(0.2, 0.4), per_env=True)
     model.learn(32 * 30, [callback, Probe(on_rollout_end=lambda model: clean.append(callback._clean.mean()))])
     assert min(clean[:7]) == 1 and np.mean(clean[12:]) == pytest.approx(0.25, abs=0.08)
-    assert NetworkRandomizationCallback(clean_prob=0.2, warmup=(0.2, 0.4))._clean_prob_at(0.3) == pytest.approx(0.6)
-    assert NetworkRandomizationCallback(clean_prob=lambda remaining: remaining, warmup=None)._clean_prob_at(
-        0.3
-    ) == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        (dict(clean_prob=0.2, warmup=(0.25, 0.75)), [1, 1, 0.6, 0.2]),
+        (dict(clean_prob=lambda remaining: remaining, warmup=None), [1, 0.75, 0.5, 0.25]),
+    ],
+)
+def test_the_clean_probability_of_each_rollout(settings, expected):
+    logged = []
+    probe = Probe(on_rollout_end=lambda model: logged.append(model.logger.name_to_value["train/clean_prob"]))
+    make_model(A2C).learn(64, [NetworkRandomizationCallback(**settings), probe])
+    assert logged == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("algo", [PPO, SAC])
@@ -300,13 +310,16 @@ def test_mixin_defaults_to_the_random_extractor():
 def test_fm_loss_reaches_the_log(tmp_path):
     model = make_model()
     model.set_logger(configure(str(tmp_path), ["csv"]))
-    model.learn(32, NetworkRandomizationCallback(fm_coef="2e-3"))
+    model.learn(32, NetworkRandomizationCallback(fm_coef="2e-3", warmup=None))
     assert "train/fm_loss" in (tmp_path / "progress.csv").read_text()
 
 
-def test_a_forgotten_callback_warns():
-    with pytest.warns(UserWarning, match="NetworkRandomizationCallback"):
-        make_model().learn(16)
+@pytest.mark.parametrize("algo", [PPO, TRPO, DQN, SAC])
+def test_a_forgotten_callback_is_refused_before_any_weight_changes(algo):
+    model = make_model(algo)
+    with pytest.raises(ValueError, match="NetworkRandomizationCallback"):
+        model.learn(16)
+    assert same_weights(model.policy, make_model(algo).policy)
 
 
 def test_the_mixin_randomizes_an_update_outside_learn():
@@ -324,7 +337,6 @@ def test_the_mixin_randomizes_an_update_outside_learn():
         (make_model, lambda c: EvalCallback(noise_envs(1), c, eval_freq=1, verbose=0), "nested in EvalCallback"),
         (make_model, lambda c: [c, NetworkRandomizationCallback()], "twice"),
         (lambda: make_model(NetRandPPO), lambda c: c, "twice"),
-        (lambda: make_model(SAC), lambda c: c, "redraw_interval"),
         (lambda: make_model(TRPO), lambda c: c, "TRPO.*fm_coef=0"),
     ],
 )

@@ -1,5 +1,4 @@
 import copy
-import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -155,7 +154,10 @@ def test_cross_norm_changes_the_second_pass_only():
 
 @pytest.mark.parametrize(
     ("extractor", "other"),
-    [(RandomNetworkExtractor, NetworkRandomizationCallback()), (CNSNExtractor, AccelerationCallback(bfloat16=True))],
+    [
+        (RandomNetworkExtractor, NetworkRandomizationCallback(warmup=None)),
+        (CNSNExtractor, AccelerationCallback(bfloat16=True)),
+    ],
 )
 @pytest.mark.usefixtures("any_cpu_has_bfloat16")
 def test_it_combines_with_the_other_methods(extractor, other):
@@ -164,17 +166,17 @@ def test_it_combines_with_the_other_methods(extractor, other):
     assert model.logger.name_to_value["train/robust_weight"] > 0
 
 
-def test_an_agent_that_was_trained_before_does_not_wait_but_one_trained_in_pieces_does(tmp_path):
-    model, callback = make_model(A2C), RobustTrainingCallback()
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="little or no effect"):
-            model.learn(16, callback, reset_num_timesteps=False)
+def test_it_warns_if_the_return_never_rose():
+    with pytest.warns(UserWarning, match="little or no effect"):
+        model = make_model(A2C).learn(16, RobustTrainingCallback())
     assert model.logger.name_to_value["train/robust_phase"] == 0
-    model.save(tmp_path / "model")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        model = A2C.load(tmp_path / "model", noise_envs()).learn(16, callback)
-    assert model.logger.name_to_value["train/robust_phase"] == 1
+
+
+def test_a_frozen_extractor_is_refused():
+    model = make_model(PPO)
+    model.policy.features_extractor.requires_grad_(False)
+    with pytest.raises(ValueError, match="is frozen"):
+        model.learn(16, RobustTrainingCallback())
 
 
 def test_a_resumed_run_goes_on_waiting(tmp_path):
@@ -189,7 +191,7 @@ def test_network_randomization_can_wait_for_the_return_too():
     for env in (noise_envs(), make_vec_env(SideEnv, 8)):
         model = PPO("CnnPolicy", env, 3e-3, 8, 16, 2, policy_kwargs=extractor_kwargs(RandomNetworkExtractor), seed=0)
         model.learn(100 * env.num_envs, callback := NetworkRandomizationCallback(warmup="auto"))
-        shares.append(callback._clean_prob_at(1.0))
+        shares.append(callback._next_clean_prob())
     assert shares[0] > 0.95 and shares[1] < 0.5
 
 

@@ -17,5 +17,5 @@ VisGen/DMC-cartpole-swingup-v0: &small_dmc
   exploration_steps: 8000
   exploration_final_std: 0.4
   augmentation: {shift: {pad: 1}}
-  policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: {p: 0.25, batch_norm: false}}}
+  policy_kwargs: {net_arch: [256, 256], features_extractor_kwargs: {cnsn: {p: 0.25, batch_norm: false, warmup: 0}}}
   callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}]

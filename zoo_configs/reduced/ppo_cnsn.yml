@@ -2,7 +2,7 @@
 # Generated from config_tables/ by `make configs`.
 
 VisGen/CoinRun-Small-v0: &small_coinrun
-  policy: sb3_visgen.policies.VisGenPolicy(cnsn=True)
+  policy: sb3_visgen.policies.VisGenPolicy(cnsn=True, published=True)
   n_timesteps: 240_000
   env_kwargs: {level: 202, actions: [4, 7, 8], action_repeat: 4}
   n_envs: 32
@@ -18,7 +18,7 @@ VisGen/CoinRun-Small-v0: &small_coinrun
 
 # A hundredth of Procgen's easy protocol, with one epoch of small batches
 VisGen/Procgen-starpilot-v0: &starpilot
-  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True)
+  policy: sb3_visgen.policies.VisGenPolicy(backbone='impala', cnsn=True, published=True)
   n_timesteps: 250_000
   n_envs: 32
   n_steps: 64

@@ -34,11 +34,11 @@ VisGen/Procgen-starpilot-v0: &starpilot
 
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &small_cartpole
-  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True)
+  policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True, published=True)
   n_timesteps: 100_000
   n_envs: 8
   n_steps: 128
   batch_size: 256
   n_epochs: 10
   learning_rate: 0.0003
-  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0, per_env: false}}]
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {fm_coef: 0.0, clean_prob: 0.0}}]

@@ -17,4 +17,4 @@ VisGen/DMC-cartpole-swingup-v0: &swingup
   exploration_steps: 5000
   exploration_final_std: 0.3
   augmentation: {shift: {pad: 1}}
-  policy_kwargs: {net_arch: [256, 256], optimizer_class: sb3_visgen.SoapAdam, features_extractor_kwargs: {cnsn: {p: 0.25, batch_norm: false}}}
+  policy_kwargs: {net_arch: [256, 256], optimizer_class: sb3_visgen.SoapAdam, features_extractor_kwargs: {cnsn: {p: 0.25, batch_norm: false, warmup: 0}}}

@@ -19,7 +19,6 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_visgen.common.files import atomic_write, discard, discard_drafts
 from sb3_visgen.common.model_files import model_bytes
-from sb3_visgen.methods.phase_in import PhaseIn
 
 CHECKPOINT_FILE = "checkpoint.zip"
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
@@ -35,10 +34,6 @@ def _evaluators(callbacks: Sequence[BaseCallback]) -> list[EvalCallback]:
     return [callback for callback in callbacks if isinstance(callback, EvalCallback)]
 
 
-def _phase_ins(callbacks: Sequence[BaseCallback]) -> list[PhaseIn]:
-    return [part for callback in callbacks for part in vars(callback).values() if isinstance(part, PhaseIn)]
-
-
 class Checkpoint:
     """The checkpoint of the run in ``folder``, which need not exist yet."""
 
@@ -49,7 +44,6 @@ class Checkpoint:
         state = {
             "normalization": _attributes(model.get_vec_normalize_env(), ("obs_rms", "ret_rms")),
             "evaluations": [_attributes(callback, _EVALUATIONS) for callback in _evaluators(callbacks)],
-            "learning_curves": [phase_in.state() for phase_in in _phase_ins(callbacks)],
         }
         discard_drafts(self.path)  # Each may be as large as the replay.
         with atomic_write(self.path) as draft:
@@ -95,8 +89,8 @@ class Checkpoint:
             vars(model.get_vec_normalize_env()).update(state["normalization"])
         for evaluator, evaluations in zip(_evaluators(callbacks), state["evaluations"], strict=False):
             vars(evaluator).update(evaluations)
-        for phase_in, curve in zip(_phase_ins(callbacks), state.get("learning_curves", []), strict=False):
-            phase_in.restore(model, curve)
+        if curves := [curve for curve in state.get("learning_curves", []) if curve]:  # Version 0.1.0 kept them here.
+            vars(model)["learning_curve"] = {name[1:]: value for name, value in curves[0].items() if name != "_running"}
         for callback in callbacks:
             callback.n_calls = model.num_timesteps // model.n_envs
 

@@ -1,0 +1,72 @@
+"""How far an extractor's methods have grown from harmless into the published ones. The counts are saved with its weights."""
+
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_visgen.layers.random import RandomConv, RandomLayer
+
+# CNSN's strength is this power of the share of its warm-up that has passed. Saved models act by it, so it must not change.
+_EXPONENT = 1 / 3
+# Env steps after which the random layer is the published one. That is a tenth of the paper's run on CoinRun.
+_RANDOMIZATION_STEPS = 10_000_000
+
+
+class CNSNGrowth(nn.Module):
+    """The share of CNSN's warm-up that has passed. Python never reads it, so a pass can be compiled or captured."""
+
+    # SB3 and our own algorithms copy a buffer to a target network if its name has "running_".
+    running_share: th.Tensor
+
+    def __init__(self, warmup: int) -> None:
+        super().__init__()
+        self.warmup = warmup
+        self.register_buffer("running_share", th.zeros(()))
+
+    def count(self, n_samples: int) -> None:
+        self.running_share.add_(n_samples / self.warmup).clamp_(max=1.0)
+
+    def strength(self) -> th.Tensor:
+        """From 0, where the layers change nothing, to 1, where they are the published ones."""
+        return self.running_share**_EXPONENT
+
+    def state_of_first_release(self) -> dict[str, Any]:
+        """Version 0.1.0 trained at full strength."""
+        return {"running_share": th.tensor(1.0)}
+
+
+class RandomizationGrowth(nn.Module):
+    """
+    The env steps for which ``NetworkRandomizationCallback`` has trained an extractor, and the strength that it last chose.
+
+    :param fades: Whether the image that a residual layer adds to its convolution fades as the steps pass
+    """
+
+    steps: th.Tensor
+    strength: th.Tensor
+
+    def __init__(self, fades: bool) -> None:
+        super().__init__()
+        self.fades = fades
+        self.register_buffer("steps", th.tensor(0))
+        self.register_buffer("strength", th.ones(()))
+
+    def is_from_first_release(self) -> bool:
+        return bool(self.steps < 0)
+
+    def share(self) -> float:
+        """From 0 at the first step to 1, where the method is the published one."""
+        return min(max(int(self.steps), 0) / _RANDOMIZATION_STEPS, 1.0)
+
+    def grown(self, kernels: th.Tensor, layer: RandomLayer) -> th.Tensor:
+        """What a result of the layer's ``sample`` is at this stage."""
+        identity = layer.identity(kernels.device)
+        kernels = identity.lerp(kernels, float(self.strength))
+        if self.fades and isinstance(layer, RandomConv):
+            kernels[:, : layer.channels] -= self.share() * identity[:, : layer.channels]
+        return kernels
+
+    def state_of_first_release(self) -> dict[str, Any]:
+        """Version 0.1.0 trained at full strength, and nothing faded."""
+        return {"steps": th.tensor(-1), "strength": th.tensor(1.0)}
