@@ -22,6 +22,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from suite import SUITE, Task
 
 from sb3_visgen import CNSNExtractor, NetRandPPO, NetRandSAC, evaluate_generalization
+from sb3_visgen.envs.procgen.themed import reuse_servers
 
 METHODS = ["stock", "cnsn", "netrand"]
 # The multiples of a task's steps at which an agent is played. The last ends the run, and has the unseen splits too.
@@ -105,4 +106,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with reuse_servers():  # CoinRun's test split would start 15 processes for each run.
+        main()

@@ -50,7 +50,8 @@ def test_it_trains_every_algorithm_and_changes_nothing_until_the_return_rises(al
     assert same_weights(plain.policy, waiting.policy) and not same_weights(plain.policy, on.policy)
     assert waiting.logger.name_to_value["train/robust_weight"] == 0
     assert on.logger.name_to_value["train/robust_loss"] > 0 and on.logger.name_to_value["train/robust_phase"] == 1
-    assert vars(on).keys() == vars(plain).keys() and not any(module._forward_hooks for module in on.policy.modules())
+    assert vars(on).keys() - vars(plain).keys() == {"learning_curve"}
+    assert not any(module._forward_hooks for module in on.policy.modules())
 
 
 @pytest.mark.parametrize("action_space", [ACTIONS, spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(3)])
