@@ -24,7 +24,8 @@ from suite import SUITE, Task
 from sb3_visgen import CNSNExtractor, NetRandPPO, NetRandSAC, evaluate_generalization
 from sb3_visgen.envs.procgen.themed import reuse_servers
 
-METHODS = ["stock", "cnsn", "netrand"]
+# The last is CNSN with a warm-up that ends with the run, which stands in for a run that is as long as the default warm-up.
+METHODS = ["stock", "cnsn", "netrand", "cnsn_grown"]
 # The multiples of a task's steps at which an agent is played. The last ends the run, and has the unseen splits too.
 STAGES = [1.0, 1.25, 2.0]
 
@@ -32,6 +33,12 @@ STAGES = [1.0, 1.25, 2.0]
 def make_model(task: Task, method: str, seed: int) -> BaseAlgorithm:
     if method == "cnsn":
         return task.make_model(seed, features_extractor_class=CNSNExtractor)
+    if method == "cnsn_grown":
+        if task.algorithm is not PPO:
+            raise ValueError("cnsn_grown is for the tasks of PPO.")
+        n_updates = int(STAGES[-1] * task.steps * task.settings["n_epochs"] / task.settings["batch_size"])
+        options = {"cnsn": {"warmup": n_updates}}
+        return task.make_model(seed, features_extractor_class=CNSNExtractor, features_extractor_kwargs=options)
     if method == "netrand":
         return task.make_model(seed, NetRandPPO if task.algorithm is PPO else NetRandSAC)
     return task.make_model(seed)
@@ -60,7 +67,7 @@ def strength(model: BaseAlgorithm, method: str) -> float:
     if method == "stock":
         return 0.0
     extractor: Any = model.policy.features_extractor or model.policy.actor.features_extractor
-    return extractor.cnsn_strength if method == "cnsn" else float(extractor.randomization_growth.strength)
+    return float(extractor.randomization_growth.strength) if method == "netrand" else extractor.cnsn_strength
 
 
 def measure(name: str, method: str, seed: int) -> list[dict[str, Any]]:
@@ -91,7 +98,7 @@ def origin() -> dict[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=SUITE, default=SUITE)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:-1])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("-o", "--output", type=Path, default=Path("defaults.csv"))
     args = parser.parse_args()

@@ -201,7 +201,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     @property
     def cnsn_strength(self) -> float:
         """How strongly CrossNorm and SelfNorm act by now, from 0 for not at all to 1 for as published."""
-        return float(self._has_cnsn if self.cnsn_growth is None else self.cnsn_growth.strength())
+        return float(self._has_cnsn if self.cnsn_growth is None else self.cnsn_growth.running_strength)
 
     def forward(self, observations: Observations) -> th.Tensor:
         if not self.training:
@@ -217,7 +217,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
 
     def _counted(self, features: th.Tensor) -> th.Tensor:
         if self.cnsn_growth is not None and features.requires_grad:
-            self.cnsn_growth.count(len(features))
+            self.cnsn_growth.count_pass()
         return features
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
@@ -253,7 +253,8 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         """The part of ``forward`` that can be compiled."""
         valid = unpadded_rows(observations, self._image_keys) if self._has_cnsn and self.training else None
         entries = to_entries(self.augmenter(observations))
-        strength = None if self.cnsn_growth is None else self.cnsn_growth.strength()
+        # A copy, as the count moves on before the backward pass.
+        strength = None if self.cnsn_growth is None else self.cnsn_growth.running_strength.clone()
         parts = [encoder(entries[key], valid, strength) for key, encoder in zip(self._image_keys, self.encoders, strict=True)]
         parts += [entries[key].reshape(entries[key].shape[0], -1) for key in self._vector_keys]
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))

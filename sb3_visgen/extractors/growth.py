@@ -7,33 +7,33 @@ from torch import nn
 
 from sb3_visgen.layers.random import RandomConv, RandomLayer
 
-# CNSN's strength is this power of the share of its warm-up that has passed. Saved models act by it, so it must not change.
-_EXPONENT = 1 / 3
 # Env steps after which the random layer is the published one. That is a tenth of the paper's run on CoinRun.
 _RANDOMIZATION_STEPS = 10_000_000
 
 
 class CNSNGrowth(nn.Module):
-    """The share of CNSN's warm-up that has passed. Python never reads it, so a pass can be compiled or captured."""
+    """
+    The strength of CNSN: from 0, where its layers change nothing, to 1, where they are the published ones.
+
+    It is a tensor that changes in place, and that no pass reads in Python. So a pass can be compiled or captured.
+
+    :param warmup: The training passes over which it rises
+    """
 
     # SB3 and our own algorithms copy a buffer to a target network if its name has "running_".
-    running_share: th.Tensor
+    running_strength: th.Tensor
 
     def __init__(self, warmup: int) -> None:
         super().__init__()
         self.warmup = warmup
-        self.register_buffer("running_share", th.zeros(()))
+        self.register_buffer("running_strength", th.zeros(()))
 
-    def count(self, n_samples: int) -> None:
-        self.running_share.add_(n_samples / self.warmup).clamp_(max=1.0)
-
-    def strength(self) -> th.Tensor:
-        """From 0, where the layers change nothing, to 1, where they are the published ones."""
-        return self.running_share**_EXPONENT
+    def count_pass(self) -> None:
+        self.running_strength.add_(1 / self.warmup).clamp_(max=1.0)
 
     def state_of_first_release(self) -> dict[str, Any]:
         """Version 0.1.0 trained at full strength."""
-        return {"running_share": th.tensor(1.0)}
+        return {"running_strength": th.tensor(1.0)}
 
 
 class RandomizationGrowth(nn.Module):

@@ -21,7 +21,7 @@ class CNSNOptions:
     n_gates: int = 1
     batch_norm: bool = True
     placement: str = "after"
-    warmup: int = 10_000_000
+    warmup: int = 50_000
 
     def __post_init__(self) -> None:
         as_count("warmup", self.warmup, minimum=0)

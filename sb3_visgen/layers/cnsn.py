@@ -157,8 +157,7 @@ class SelfNorm(nn.Module):
         std = (moments.var + _SELF_NORM_EPS).sqrt()
         gates = [gate(moments.mean, std, valid) for gate in self.gates]
         if strength is not None:
-            # The gates follow later than CrossNorm, as by themselves they slow learning and gain little.
-            gates = [1 + strength.square() * (gate - 1) for gate in gates]
+            gates = [1 + strength * (gate - 1) for gate in gates]
         return gates[0], gates[-1] * moments.mean
 
 

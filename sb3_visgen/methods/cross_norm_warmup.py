@@ -16,7 +16,7 @@ class CrossNormWarmupCallback(AttachedCallback):
     Phase in a policy's CrossNorm layers, whose noise can keep an agent from finding a sparse reward.
 
     It multiplies each layer's probability of being active by a phase from 0 to 1, which it logs as
-    ``train/cross_norm_phase``. SelfNorm acts from the start, and the saved model is the same as without the callback.
+    ``train/cross_norm_phase``. It is meant for layers at full strength, as with ``published=True``, and leaves SelfNorm alone.
 
     :param warmup: With ``"auto"``, the phase rises as the return rises and settles, and falls again if the return suffers.
         With ``(start, end)``, it rises linearly between those fractions of the run.

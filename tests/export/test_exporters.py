@@ -31,7 +31,7 @@ class Everything(th.nn.Module):
 
         for module in self.modules():
             if isinstance(module, CNSNGrowth):
-                module.count(1_000_000)
+                module.running_strength.fill_(0.5)
 
     def forward(self, images):
         stack = th.cat([images[:, :, :16, :16], images[:, :, -16:, -16:]], dim=1)

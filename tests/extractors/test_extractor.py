@@ -116,7 +116,7 @@ def test_state_dict_keys_are_a_stored_format():
     expected = [f"stages.{index}.{name}" for index in range(3) for name in stage] + ["head.0.weight", "head.0.bias"]
     published = [f"encoders.0.{name}" for name in expected]
     assert list(CNSNExtractor(IMAGE, randomization=True, published=True).state_dict()) == published
-    growth = ["cnsn_growth.running_share", "randomization_growth.steps", "randomization_growth.strength"]
+    growth = ["cnsn_growth.running_strength", "randomization_growth.steps", "randomization_growth.strength"]
     assert list(CNSNExtractor(IMAGE, randomization=True).state_dict()) == published + growth
 
 

@@ -17,7 +17,7 @@ from tests.support.fake_cuda import FakeGraph
 from tests.support.models import ACTIONS, IMAGE, Probe, extractor_kwargs, noise_envs, pixel_model, same_weights
 
 
-def make_model(warmup=256):
+def make_model(warmup=16):
     kwargs = extractor_kwargs(CNSNExtractor, features_dim=8, cnsn={"warmup": warmup})
     return PPO("CnnPolicy", noise_envs(), n_steps=8, batch_size=8, n_epochs=2, policy_kwargs=kwargs, seed=0)
 
@@ -30,14 +30,14 @@ def outputs_and_gradient(extractor, x):
 
 @pytest.mark.parametrize("training", [False, True])
 def test_it_spans_from_the_plain_network_to_the_published_one(training):
-    growing = CNSNExtractor(IMAGE, cnsn={"p": 1, "warmup": 8}).double().train(training)
+    growing = CNSNExtractor(IMAGE, cnsn={"p": 1, "warmup": 1}).double().train(training)
     plain, published = VisGenExtractor(IMAGE), CNSNExtractor(IMAGE, cnsn={"p": 1}, published=True)
     x = th.rand(4, *IMAGE.shape, dtype=th.float64)
     for other in (plain, published):
         other.double().train(training).load_state_dict(growing.state_dict(), strict=False)
         th.testing.assert_close(outputs_and_gradient(growing, x), outputs_and_gradient(other, x))
         assert growing.cnsn_strength == other.cnsn_strength
-        growing.cnsn_growth.count(8)
+        growing.cnsn_growth.count_pass()
     assert not th.allclose(plain.encode(x), published.encode(x), atol=1e-2)
 
 
@@ -48,11 +48,11 @@ def test_a_partial_strength_equals_its_formula():
     partners = twin.cross_norm._draw(x).partners
     mean, std = mean_std(x, 1e-5)
     crossed = (x - mean) / std * std**0.6 * std[partners] ** 0.4 + 0.6 * mean + 0.4 * mean[partners]
-    th.testing.assert_close(layer(x), 0.84 * crossed + 0.16 * literal_self_norm(crossed, twin.self_norm))
+    th.testing.assert_close(layer(x), 0.6 * crossed + 0.4 * literal_self_norm(crossed, twin.self_norm))
 
 
-def test_only_the_samples_that_it_trains_on_count():
-    extractor, x = CNSNExtractor(IMAGE, cnsn={"warmup": 32}), th.rand(4, *IMAGE.shape)
+def test_only_the_passes_that_train_it_count():
+    extractor, x = CNSNExtractor(IMAGE, cnsn={"warmup": 2}), th.rand(4, *IMAGE.shape)
     extractor(x)
     with th.no_grad():
         extractor.train()(x)
@@ -63,11 +63,11 @@ def test_only_the_samples_that_it_trains_on_count():
 
 def test_the_count_survives_saving_and_further_calls_of_learn():
     model = make_model().learn(16)
-    assert model.policy.features_extractor.cnsn_strength == pytest.approx(0.5)  # 32 samples of 256
+    assert model.policy.features_extractor.cnsn_strength == 0.25
     model.save(file := io.BytesIO())
     loaded = PPO.load(file, model.env)
     assert same_weights(loaded.policy, model.policy)
-    assert loaded.learn(16).learn(16).policy.features_extractor.cnsn_strength == pytest.approx((96 / 256) ** (1 / 3))
+    assert loaded.learn(16).learn(16).policy.features_extractor.cnsn_strength == 0.75
     assert loaded.learn(128).policy.features_extractor.cnsn_strength == 1
 
 
@@ -79,19 +79,17 @@ def test_a_target_network_has_the_strength_of_its_source(algo):
         networks = policy.features_extractor, policy.target_extractor
     else:
         env = noise_envs(1, action_space=ACTIONS if algo is SAC else None)
-        settings = dict(buffer_size=50, learning_starts=4, batch_size=4, target_update_interval=1, policy_kwargs=kwargs)
-        policy = algo("CnnPolicy", env, **settings).learn(8).policy
-        if algo is DQN:  # It copies while it collects.
-            policy = algo("CnnPolicy", env, train_freq=8, **settings).learn(8).learn(4).policy
+        settings = dict(buffer_size=50, learning_starts=4, batch_size=4, train_freq=1, target_update_interval=1)
+        policy = algo("CnnPolicy", env, policy_kwargs=kwargs, **settings).learn(10).policy
         names = ("q_net", "q_net_target") if algo is DQN else ("critic", "critic_target")
         networks = [getattr(policy, name).features_extractor for name in names]
     source, target = (network.cnsn_strength for network in networks)
-    assert 0 < target <= source and target == pytest.approx(source, rel=0.3)
+    assert target > 0 and target == pytest.approx(source - 0.001 * (algo is DQN))  # DQN copies before its update.
 
 
 def test_a_captured_pass_goes_on_growing(monkeypatch):
     monkeypatch.setattr(random_streams, "_is_capturing", lambda device: True)
-    extractor, x = CNSNExtractor(IMAGE, cnsn={"cross_norm": False, "warmup": 32}), th.rand(4, *IMAGE.shape)
+    extractor, x = CNSNExtractor(IMAGE, cnsn={"cross_norm": False, "warmup": 4}), th.rand(4, *IMAGE.shape)
     twin = copy.deepcopy(extractor)
     with FakeGraph() as graph:
         features = extractor(x)
@@ -104,7 +102,7 @@ def test_a_captured_pass_goes_on_growing(monkeypatch):
 @pytest.mark.slow
 def test_it_grows_in_one_compiled_graph():
     th.compiler.reset()
-    extractor, backend = CNSNExtractor(IMAGE, cnsn={"warmup": 96}), CompileCounterWithBackend("aot_eager")
+    extractor, backend = CNSNExtractor(IMAGE, cnsn={"warmup": 6}), CompileCounterWithBackend("aot_eager")
     extractor.compile(backend=backend, fullgraph=True)
     for _ in range(3):
         extractor(th.rand(4, *IMAGE.shape)).sum().backward()
@@ -115,7 +113,7 @@ def test_the_callback_logs_the_strength():
     logged = []
     probe = Probe(on_rollout_end=lambda model: logged.append(model.logger.name_to_value["train/cnsn_strength"]))
     make_model().learn(32, [CNSNStrengthCallback(), probe])
-    assert logged == pytest.approx([0, 0.5])
+    assert logged == pytest.approx([0, 0.25])
     with pytest.raises(ValueError, match="needs a policy with a CNSNExtractor"):
         pixel_model(DrQv2).learn(1, CNSNStrengthCallback())
 
