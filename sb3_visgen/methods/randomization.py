@@ -26,8 +26,9 @@ RandomizationWarmup = Warmup | Literal["default"]
 
 # Env steps for which a kernel is kept off-policy, where a rollout may be one step long
 _OFF_POLICY_INTERVAL = 100
-# Weaker kernels would gain nothing. Below this strength there are none and no FM, so training is that of a plain agent.
-_LEAST_STRENGTH = 0.15
+# Below this strength there are no kernels and no FM, so training is that of a plain agent. A short pause in learning does
+# not reach it, and kernels that came in during one would prolong it.
+_LEAST_STRENGTH = 0.3
 
 
 class NetworkRandomizationCallback(PairedLossCallback):
