@@ -142,7 +142,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_home_page_links_to_every_page():
     linked = set(re.findall(r"\]\((\w+\.md)", PAGES["docs/index.md"]))
-    assert linked == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md", "contributing.md"}
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md", "changelog.md", "contributing.md"}
 
 
 def test_the_api_pages_list_each_public_name_once():

@@ -51,7 +51,7 @@ def test_configs(name, require, tmp_path):
 )
 def test_our_algorithms_and_robustify(algo, options):
     def train(seed):
-        model = algo("CnnPolicy", ENV, batch_size=4, seed=seed, **options).learn(8)
+        model = algo("CnnPolicy", ENV, batch_size=4, seed=seed, warmup=None, **options).learn(8)
         return robustify(model, ENV, 2, n_states=20, n_eval_episodes=0, batch_size=4, seed=seed, progress_bar=False)
 
     assert not same_weights(check(train).policy, train(1).policy)

@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*torch.jit",
 CAMERA = spaces.Box(0, 255, (16, 20, 3), np.uint8)
 VECTOR = spaces.Box(100, 104, (3,))
 ROBOT = spaces.Dict(camera=CAMERA, joints=VECTOR, action=spaces.Discrete(3))
-SMALL = extractor_kwargs(CNSNExtractor, backbone="drqv2", features_dim=8)
+SMALL = extractor_kwargs(CNSNExtractor, backbone="drqv2", features_dim=8, published=True)
 
 
 @pytest.fixture
