@@ -16,7 +16,7 @@ class CrossNormWarmupCallback(AttachedCallback):
     Phase in a policy's CrossNorm layers, whose noise can keep an agent from finding a sparse reward.
 
     It multiplies each layer's probability of being active by a phase from 0 to 1, which it logs as
-    ``train/cross_norm_phase``. SelfNorm acts from the start, and the saved model is the same as without the callback.
+    ``train/cross_norm_phase``. It is meant for layers at full strength, as with ``published=True``, and leaves SelfNorm alone.
 
     :param warmup: With ``"auto"``, the phase rises as the return rises and settles, and falls again if the return suffers.
         With ``(start, end)``, it rises linearly between those fractions of the run.
@@ -26,7 +26,6 @@ class CrossNormWarmupCallback(AttachedCallback):
     def __init__(self, warmup: Warmup = "auto", verbose: int = 0) -> None:
         super().__init__(verbose)
         self.warmup = as_warmup(warmup)
-        self._phase_in = PhaseIn()
 
     def setup(self) -> None:
         layers = [module for module in self.model.policy.modules() if isinstance(module, CrossNorm)]
@@ -35,7 +34,7 @@ class CrossNormWarmupCallback(AttachedCallback):
         # A new float would make a compiled policy compile again, and a CUDA graph would never see it.
         device = self.model.device if getattr(self.model, "cuda_graph", False) else "cpu"
         self._probabilities = {layer: th.zeros((), device=device) for layer in layers}
-        self._phase_in.start(self.model)
+        self._phase_in = PhaseIn(self.model)
 
     def _on_step(self) -> bool:
         super()._on_step()
