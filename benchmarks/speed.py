@@ -157,13 +157,13 @@ def cnsn(options: Options) -> Rows:
     """Forward and backward of the drqv2 encoder on 128x9x84x84, with all four CrossNorms active"""
     device, n_rows = options.device, options.size(128)
     images, gradient = th.rand(n_rows, *STACK.shape, device=device), th.randn(n_rows, 32 * 35 * 35, device=device)
-    compiled = CNSNExtractor(STACK, "drqv2", project=False)
+    compiled = CNSNExtractor(STACK, "drqv2", project=False, published=True)
     compiled.compile(fullgraph=True)
     encoders = {
         "Plain PyTorch, without CNSN": plain.Encoder(),
         "Plain PyTorch, with CNSN": plain.Encoder(cnsn=True),
         "`VisGenExtractor`, without CNSN": VisGenExtractor(STACK, "drqv2", project=False),
-        "`CNSNExtractor`": CNSNExtractor(STACK, "drqv2", project=False),
+        "`CNSNExtractor`": CNSNExtractor(STACK, "drqv2", project=False, published=True),
         "`CNSNExtractor`, compiled": compiled,
     }
     passes = {name: partial(lambda net: net(images).backward(gradient), net.to(device)) for name, net in encoders.items()}
@@ -174,7 +174,7 @@ def cnsn(options: Options) -> Rows:
 
 
 def drqv2_model(device: str, cnsn: bool, **kwargs: Any) -> DrQv2:
-    policy_kwargs = {"features_extractor_kwargs": {"cnsn": cnsn}}
+    policy_kwargs = {"features_extractor_kwargs": {"cnsn": cnsn, "published": True}}
     return DrQv2("CnnPolicy", StillEnv(STACK, ACTIONS), buffer_size=2000, policy_kwargs=policy_kwargs, device=device, **kwargs)
 
 
@@ -198,7 +198,7 @@ def netrand(options: Options) -> Rows:
     def impala(**kwargs: Any) -> dict[str, Any]:
         return {"features_extractor_class": VisGenExtractor, "features_extractor_kwargs": {"backbone": "impala", **kwargs}}
 
-    randomized = partial(make, NetRandPPO, impala(randomization=True), clean_prob=0.0)
+    randomized = partial(make, NetRandPPO, impala(randomization=True), published=True, per_env=True, clean_prob=0.0)
     contenders = {
         "`PPO` with `VisGenExtractor`": make(PPO, impala()),
         "`PPO` with IMPALA in plain PyTorch": make(PPO, {"features_extractor_class": plain.Impala}),

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 import pandas as pd
+import yaml
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "docs" / "data"
@@ -34,7 +35,7 @@ HEADLINES = {
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
     ("collect", "color_hard"): "Collect, the built-in game, in new colours",
 }
-ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC"}
+ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC", "trpo": "TRPO"}
 METHODS = {
     "baseline": "",
     "baseline+robustify": ", and then `robustify`",
@@ -159,6 +160,20 @@ def costs(*names: str) -> Rows:
     return rows
 
 
+def claims(paper: str) -> Rows:
+    def figure(match: re.Match[str]) -> str:
+        runs = where(read(match[1]), method=match[2], split=match[3])
+        if runs.empty:
+            raise ValueError(f"docs/data has no runs for {match[0]}.")
+        return score(runs)
+
+    rows = [["Claim", "Theirs", "Ours", "Our budget", "Did it hold?"]]
+    for claim in yaml.safe_load(Path(__file__).with_name("claims.yml").read_bytes())[paper]:
+        ours = re.sub(r"\{(\w+) ([^}]+) (\w+)\}", figure, claim.get("ours", ""))
+        rows.append([claim["claim"], claim["theirs"], ours, claim.get("budget", ""), claim.get("held", "Not tested")])
+    return rows
+
+
 def probe_coinrun() -> Rows:
     copies = where(pd.read_csv(DATA / "probe_coinrun.csv"), layer="published").set_index("seed")
     teachers = where(read("coinrun"), method="ppo_baseline", split="test").set_index("seed")["success_rate"]
@@ -202,6 +217,7 @@ TABLES: dict[str, Callable[..., Rows]] = {
         ranking,
         starpilot,
         costs,
+        claims,
         probe_coinrun,
         probe_cartpole,
         solvable,

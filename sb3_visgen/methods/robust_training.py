@@ -7,7 +7,6 @@ from typing import Any
 
 import torch as th
 from sb3_contrib import TRPO
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch import nn
 from torch.distributions import kl_divergence
 from typing_extensions import Unpack
@@ -118,7 +117,6 @@ class RobustTrainingCallback(PairedLossCallback):
             raise ValueError(f"`cross_norm` needs a Conv2d, and {type(extractor).__name__} has none.")
         self._phase_in = PhaseIn(self.model)
         self._lengths, self._n_steps = th.zeros(2, device=self.model.device), 0
-        self._batch: Any = None
 
     def _check_algorithm(self) -> None:
         model = self.model
@@ -127,7 +125,7 @@ class RobustTrainingCallback(PairedLossCallback):
         elif getattr(model, "strong_augmentation", None) or getattr(model, "soda", None):
             reason = "`strong_augmentation` and `soda` are second passes already. Use one or the other"
         elif getattr(model, "cuda_graph", False):
-            reason = "a CUDA graph would repeat its first weight forever. Set `cuda_graph=False`"
+            reason = "a CUDA graph would repeat its first weight forever. Leave `cuda_graph` out"
         else:
             return
         raise ValueError(f"RobustTrainingCallback cannot train this {type(model).__name__}: {reason}.")
@@ -145,18 +143,10 @@ class RobustTrainingCallback(PairedLossCallback):
     @contextmanager
     def while_updating(self) -> Iterator[None]:
         self._phase, self._weight = self._phase_in.advance(self.warmup), th.zeros(())
-        with super().while_updating(), ExitStack() as stack:
-            if isinstance(self.model, OnPolicyAlgorithm):
-                buffer = self.model.rollout_buffer
-                stack.enter_context(patch(buffer, "_get_samples", partial(self._get_samples, buffer._get_samples)))
+        with super().while_updating():
             yield
         self.logger.record("train/robust_phase", self._phase)
         self.logger.record("train/robust_weight", self._weight.item())
-
-    def _get_samples(self, get_samples: Callable[..., Any], *args: Any) -> Any:
-        """Stands in for the rollout buffer's method, to see each minibatch's action masks and LSTM states."""
-        self._batch = get_samples(*args)
-        return self._batch
 
     def _with_loss(self, extractor: nn.Module, observations: Any, features: th.Tensor) -> th.Tensor | None:
         self._n_steps += 1

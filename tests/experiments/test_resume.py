@@ -24,6 +24,7 @@ from sb3_visgen import DrQv2
 from sb3_visgen.cli import main
 from sb3_visgen.experiments.report.runs import Run
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.training.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow
 ENV, NAME = "VisGen/CollectContinuous-v0", "VisGen-CollectContinuous-v0"
@@ -335,3 +336,14 @@ def test_a_sweep_hands_sigterm_on_and_then_resumes(start, tmp_path):
     main(arguments)
     assert "Resuming" in next(tmp_path.rglob("log.txt")).read_text() and (checkpoint.parent / "generalization.json").is_file()
     assert Agent.find(checkpoint.parent).load()._n_updates == 50
+
+
+def test_a_checkpoint_restores_the_episode_logs_and_leaves_the_user_s_alone(tmp_path):
+    for name in ("0.monitor.csv", "best_monitor.csv"):
+        (tmp_path / name).write_text("then")
+    (checkpoint := Checkpoint(tmp_path)).save(PPO("MlpPolicy", "CartPole-v1"), [], {})
+    for name in ("0.monitor.csv", "best_monitor.csv", "old.monitor.csv"):
+        (tmp_path / name).write_text("now")
+    checkpoint.restore_monitors()
+    logs = {file.name: file.read_text() for file in tmp_path.glob("*.csv")}
+    assert logs == {"part1.0.monitor.csv": "then", "best_monitor.csv": "now", "old.monitor.csv": "now"}

@@ -7,6 +7,7 @@ The file is an SB3 model file with further members, so the algorithm's ``load`` 
 import io
 import json
 import pickle
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ from sb3_visgen.common.model_files import model_bytes
 
 CHECKPOINT_FILE = "checkpoint.zip"
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
-_MONITORS = "*monitor.csv"
+# The episode logs that the zoo writes, and those of a run's earlier parts
+_MONITOR = re.compile(r"(part\d+\.)?(\d+\.)?monitor\.csv")
 _EVALUATIONS = ("best_mean_reward", *(f"evaluations_{name}" for name in ("timesteps", "results", "length", "successes")))
 
 
@@ -51,7 +53,7 @@ class Checkpoint:
             with zipfile.ZipFile(draft, "a") as archive:
                 archive.writestr(_INFO, json.dumps({"format": 1, "timesteps": model.num_timesteps, "settings": settings}))
                 archive.writestr(_STATE, pickle.dumps(state))
-                monitors = list(self.path.parent.glob(_MONITORS))
+                monitors = self._monitors()
                 for file in monitors:
                     # Under a name that no other part of the run has, so that a resumed one does not overwrite it.
                     archive.write(file, file.name if file.name.startswith("part") else f"part{len(monitors)}.{file.name}")
@@ -72,10 +74,10 @@ class Checkpoint:
 
     def restore_monitors(self) -> None:
         """Put the episode logs back as they were. Later episodes belong to training that was lost."""
-        for file in self.path.parent.glob(_MONITORS):
+        for file in self._monitors():
             file.unlink()
         with zipfile.ZipFile(self.path) as archive:
-            archive.extractall(self.path.parent, [name for name in archive.namelist() if Path(name).match(_MONITORS)])
+            archive.extractall(self.path.parent, [name for name in archive.namelist() if _MONITOR.fullmatch(name)])
 
     def restore(self, model: BaseAlgorithm, callbacks: Sequence[BaseCallback]) -> None:
         """Give a model that was loaded from this file, with an env, all that its ``load`` leaves out."""
@@ -96,6 +98,9 @@ class Checkpoint:
 
     def remove(self) -> None:
         discard(self.path)
+
+    def _monitors(self) -> list[Path]:
+        return [file for file in self.path.parent.iterdir() if _MONITOR.fullmatch(file.name)]
 
 
 def _end_episodes(buffer: Any) -> None:
