@@ -52,6 +52,15 @@ METHODS = {
     "rad": " with RAD",
     "soda": " with SODA",
 }
+SUITE = {
+    "collect": "Collect",
+    "catch": "Catch",
+    "coinrun": "CoinRun-Small",
+    "continuous": "Collect, continuous (SAC)",
+    "doom": "Doom",
+    "room": "Room",
+}
+BARE_LINES = {"cnsn": "CNSN", "netrand": "Network Randomization"}
 BLIND = {"blind": "A blind player", "random": "Random actions"}
 ENCODERS = {"plain": "Plain", "cnsn": "With CNSN as published", "cnsn_reduced": "With CNSN, `p=0.25` and `batch_norm=False`"}
 
@@ -68,11 +77,13 @@ def score(runs: pd.DataFrame, spread: bool = True) -> str:
     if runs.empty:
         return ""
     digits = 2 if runs["score"].abs().max() < 10 and not runs["percent"].any() else 0
+    if "digits" in runs:
+        digits = runs["digits"].max()
     middle, low, high = (f"{value:.{digits}f}" for value in runs["score"].agg(["mean", "min", "max"]))
     return middle + "%" * bool(runs["percent"].any()) + f" ({low} to {high})" * (spread and low != high)
 
 
-def where(data: pd.DataFrame, **values: str) -> pd.DataFrame:
+def where(data: pd.DataFrame, **values: str | float) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
@@ -185,6 +196,80 @@ def solvable() -> Rows:
     return rows
 
 
+def read_defaults() -> pd.DataFrame:
+    """The runs on the suite. An agent's unseen splits become one, ``unseen``, with their mean."""
+    data = pd.read_csv(DATA / "defaults.csv")
+    data["split"] = data["split"].where(data["split"] == "train", "unseen")
+    keys = ["task", "method", "seed", "stage", "steps", "split", "strength", "cpu_seconds"]
+    data = data.groupby(keys, as_index=False).agg(score=("return", "mean"))
+    return data.assign(percent=False, digits=[1 if task in ("coinrun", "doom") else 2 for task in data["task"]])
+
+
+def defaults_learning() -> Rows:
+    """Stock SB3 after a task's steps, against each method after 1.25 times as many."""
+    data = where(read_defaults(), split="train")
+    rows = [["Task", "Seeds", "Steps", "Stock", *(cell for title in BARE_LINES.values() for cell in (title, "Share"))]]
+    for task, title in SUITE.items():
+        stock = where(data, task=task, method="stock", stage=1.0)
+        rows.append([title, str(len(stock)), f"{stock['steps'].max():,}", score(stock)])
+        for runs in (where(data, task=task, method=method, stage=1.25) for method in BARE_LINES):
+            rows[-1] += [score(runs), f"{runs['score'].mean() / stock['score'].mean():.0%}"]
+    return rows
+
+
+def final_shares(method: str, column: str, split: str) -> float:
+    """The mean over the suite of a method's figure at the end of its runs, as a share of stock SB3's on the seen split."""
+    data = where(read_defaults(), stage=2.0)
+    ours, stock = where(data, method=method, split=split), where(data, method="stock", split="train")
+    return (ours.groupby("task")[column].mean() / stock.groupby("task")[column].mean()).mean()
+
+
+def defaults_returns(split: str) -> Rows:
+    data, methods = where(read_defaults(), stage=2.0, split=split), {"stock": "Stock"} | BARE_LINES
+    rows = [["Task", *methods.values()]]
+    rows += [[title, *(score(where(data, task=task, method=method)) for method in methods)] for task, title in SUITE.items()]
+    return [*rows, ["Mean share of stock's seen return", *(f"{final_shares(m, 'score', split):.0%}" for m in methods)]]
+
+
+def defaults_strengths() -> Rows:
+    data = where(read_defaults(), stage=2.0, split="train")
+    rows = [["Task", *(cell for title in BARE_LINES.values() for cell in (f"Strength of {title}", "Time"))]]
+    for task, title in SUITE.items():
+        rows.append([title])
+        for runs in (where(data, task=task, method=method) for method in BARE_LINES):
+            time = runs["cpu_seconds"].mean() / where(data, task=task, method="stock")["cpu_seconds"].mean()
+            rows[-1] += [score(runs.assign(score=runs["strength"], digits=2)), f"{time:.1f}×"]
+    return rows
+
+
+def grown_cnsn() -> Rows:
+    data = where(read_defaults(), stage=2.0)
+    rows = [["Task", "Seeds", "Stock, seen", "CNSN, seen", "Stock, unseen", "CNSN, unseen"]]
+    for task, title in SUITE.items():
+        if seeds := set(where(data, task=task, method="cnsn_grown")["seed"]):
+            runs = where(data[data["seed"].isin(seeds)], task=task)
+            cells = [where(runs, method=m, split=split) for split in ("train", "unseen") for m in ("stock", "cnsn_grown")]
+            rows.append([title, str(len(seeds)), *map(score, cells)])
+    return rows
+
+
+def one_liners() -> Rows:
+    rows = [["Method", "Return under new looks, without it", "With it", "Cost"]]
+    before = final_shares("stock", "score", "unseen")
+    for method, title in BARE_LINES.items():
+        after, time = final_shares(method, "score", "unseen"), final_shares(method, "cpu_seconds", "train")
+        rows.append([title, f"{before:.0%}", f"{after:.0%}", f"Training takes {time:.1f} times as long"])
+    copies = read("robust_copies")
+    seen = where(copies, method="teacher", split="train").set_index("task")["score"]
+    unseen = copies[copies["split"].isin(set(where(copies, method="stock")["split"]) - {"train"})]
+    before, after = ((where(unseen, method=m).groupby("task")["score"].mean() / seen).mean() for m in ("teacher", "stock"))
+    low, high = where(copies, method="stock")["budget"].agg(["min", "max"]) // 60
+    return [
+        *rows,
+        ["`robustify`", f"{before:.0%}", f"{after:.0%}", f"{low} to {high} minutes of one core, after training"],
+    ]
+
+
 def speed(section: str) -> Rows:
     data = where(pd.read_csv(DATA / "speed.csv", dtype=str, keep_default_na=False), section=section)
     cells = {(row.case, row.measure): row.value + row.unit for row in data.itertuples()}
@@ -205,6 +290,11 @@ TABLES: dict[str, Callable[..., Rows]] = {
         probe_coinrun,
         probe_cartpole,
         solvable,
+        defaults_learning,
+        defaults_returns,
+        defaults_strengths,
+        grown_cnsn,
+        one_liners,
         speed,
     )
 }

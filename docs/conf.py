@@ -32,8 +32,10 @@ SIDEBAR = {
     "How-to guides": "own_env choosing evaluation observations deployment zoo sweeps long_runs extending",
     "Methods": "robustify robust_training cnsn network_randomization off_policy extractors",
     "Research": "results benchmarks papers differences citing",
-    "Reference": "api speed limits contributing",
+    "Reference": "api speed limits changelog contributing",
 }
+# Pages that show a file from the root of the repository
+ROOT_PAGES = {"changelog": "CHANGELOG.md", "contributing": "CONTRIBUTING.md"}
 # A row of a table in docs/api/ that begins with a public name
 API_ROW = re.compile(r"^\| `(sb3_visgen\.[\w.]+)` \|", re.MULTILINE)
 PUBLIC_NAMES = {
@@ -62,11 +64,13 @@ def api_entry(name: str) -> str:
 
 
 def add_directives(app: Sphinx, page: str, source: list[str]) -> None:
-    text = source[0].replace("](../CONTRIBUTING.md", "](contributing.md")
+    text = source[0]
+    for name, file in ROOT_PAGES.items():
+        text = text.replace(f"](../{file}", f"]({name}.md")
     if page == "index":
         text += "".join(toctree(pages.split(), caption) for caption, pages in SIDEBAR.items())
-    elif page == "contributing":
-        app.env.note_dependency(path := Path(app.srcdir).parent / "CONTRIBUTING.md")
+    elif page in ROOT_PAGES:
+        app.env.note_dependency(path := Path(app.srcdir).parent / ROOT_PAGES[page])
         text = path.read_text(encoding="utf-8").replace("](docs/", "](")
     elif page == "api":
         text += toctree(re.findall(r"\]\((api/\w+)\.md\)", text))
