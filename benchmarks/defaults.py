@@ -7,14 +7,12 @@ A run that the results file already holds is skipped, so the command can be stop
 import argparse
 import copy
 import itertools
-import platform
-import re
-import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import provenance
 import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -87,14 +85,6 @@ def measure(name: str, method: str, seed: int) -> list[dict[str, Any]]:
     return rows
 
 
-def origin() -> dict[str, str]:
-    """The commit and the processor."""
-    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=Path(__file__).parent, text=True)
-    details = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", details.read_text()) if details.is_file() else None
-    return {"commit": commit.strip(), "processor": named[1] if named else platform.processor()}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=SUITE, default=SUITE)
@@ -103,7 +93,7 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("defaults.csv"))
     args = parser.parse_args()
     th.set_num_threads(1)
-    source = origin()
+    source = {"commit": provenance.commit(), "processor": provenance.processor()}
     for seed, task, method in itertools.product(args.seeds, args.tasks, args.methods):
         if args.output.is_file() and f"\n{task},{method},{seed}," in args.output.read_text():
             continue

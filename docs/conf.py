@@ -31,7 +31,7 @@ SIDEBAR = {
     "Start": "tutorial",
     "How-to guides": "own_env choosing evaluation observations deployment zoo sweeps long_runs extending",
     "Methods": "robustify robust_training cnsn network_randomization off_policy extractors",
-    "Research": "results benchmarks papers differences citing",
+    "Research": "results claims benchmarks papers differences citing",
     "Reference": "api speed limits changelog contributing",
 }
 # Pages that show a file from the root of the repository
