@@ -179,6 +179,8 @@ class PixelPolicy(BasePolicy):
         return self.extract_features(obs, extractor)
 
     def set_training_mode(self, mode: bool) -> None:
+        if not mode and not any(module.training for module in self.modules()):
+            return  # Each `predict` comes here, and setting the modes again would take a sixth of its time.
         self.train(mode)
         if self.target_extractor is not None:
             self.target_extractor.eval()

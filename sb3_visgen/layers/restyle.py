@@ -144,6 +144,13 @@ def _restyle_eager(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor
     return _Affine.apply(x, scale, new_mean - scale * mean)
 
 
+def _restyle_for_acting(x: th.Tensor, rule: Rule) -> th.Tensor:
+    """The same values as ``_restyle_eager``, whose preparations for a gradient would outweigh the work on a few rows."""
+    whole = _Slice(x).moments(x)
+    scale, new_mean = rule(whole, whole)
+    return th.addcmul(new_mean - scale * whole.mean, x, scale, out=th.empty_like(x))
+
+
 def _restyle_plain(x: th.Tensor, rule: Rule) -> th.Tensor:
     mean = x.mean((2, 3), keepdim=True)
     centered = x - mean
@@ -165,4 +172,8 @@ def restyle(x: th.Tensor, box: th.Tensor | None, rule: Rule) -> th.Tensor:
     if box is None and is_exported():
         return _restyle_plain(x, rule)
     precise = x.to(th.promote_types(x.dtype, th.float32))
-    return (restyle_compiled if th.compiler.is_compiling() else _restyle_eager)(precise, box, rule).to(x.dtype)
+    if th.compiler.is_compiling():
+        return restyle_compiled(precise, box, rule).to(x.dtype)
+    if box is None and not th.is_grad_enabled() and x.nbytes <= _CHUNK_BYTES:
+        return _restyle_for_acting(precise, rule).to(x.dtype)
+    return _restyle_eager(precise, box, rule).to(x.dtype)

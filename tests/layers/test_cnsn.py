@@ -134,3 +134,11 @@ def test_bad_input():
         SelfNorm(4)(th.randn(2, 3, 5, 5))
     with pytest.raises(ValueError, match="batch, channels, height, width"):
         CNSN(4)(th.randn(2, 4))
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_acting_without_a_gradient_gives_the_same_values(options):
+    layer, x = make_layer(**options).eval(), th.randn(2, 4, 13, 17)
+    expected = layer(x)
+    with th.no_grad():
+        assert th.equal(layer(x), expected)
