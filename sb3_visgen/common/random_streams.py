@@ -119,8 +119,7 @@ def to_normal(draws: th.Tensor) -> th.Tensor:
 
 def to_device(tensor: th.Tensor, device: th.device) -> th.Tensor:
     """Copy without waiting where that is safe. Only CUDA reads the source before the call returns and it is freed."""
-    if device.type != "cuda":
-        return tensor.to(device)
-    if not th.compiler.is_compiling() and tensor.is_cpu and tensor.nbytes > _MAX_UNPINNED_BYTES:
+    is_cuda = device.type == "cuda"
+    if is_cuda and not th.compiler.is_compiling() and tensor.is_cpu and tensor.nbytes > _MAX_UNPINNED_BYTES:
         tensor = tensor.contiguous().pin_memory()
-    return tensor.to(device, non_blocking=True)
+    return tensor.to(device, non_blocking=is_cuda)

@@ -43,7 +43,8 @@ class CrossNormWarmupCallback(AttachedCallback):
 
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        self._phase_in.warn_if_idle("CrossNorm", "CrossNormWarmupCallback")
+        if hasattr(self, "_phase_in"):  # rl-zoo also ends a callback that has not started.
+            self._phase_in.warn_if_idle("CrossNorm", "CrossNormWarmupCallback")
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:

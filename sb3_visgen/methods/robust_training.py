@@ -137,7 +137,7 @@ class RobustTrainingCallback(PairedLossCallback):
 
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        if self.coef:
+        if self.coef and hasattr(self, "_phase_in"):  # rl-zoo also ends a callback that has not started.
             self._phase_in.warn_if_idle("RobustTrainingCallback")
 
     @contextmanager

@@ -19,8 +19,13 @@ def test_uniform_draws_become_normal_quantiles():
 
 @pytest.mark.parametrize("device", ["cpu", "mps", "cuda"])
 def test_only_copies_to_cuda_do_not_wait(device):
-    to_device(tensor := Mock(), th.device(device))
+    to_device(tensor := Mock(nbytes=8), th.device(device))
     tensor.to.assert_called_once_with(th.device(device), non_blocking=device == "cuda")
+
+
+def test_a_large_copy_to_cuda_goes_through_pinned_memory():
+    to_device(tensor := Mock(nbytes=10**6), th.device("cuda"))
+    tensor.contiguous().pin_memory().to.assert_called_once_with(th.device("cuda"), non_blocking=True)
 
 
 def test_seeding_a_loaded_model_overrides_earlier_seeds(tmp_path):
