@@ -8,6 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
+from sb3_visgen.common.hardware import without_cudnn
 from sb3_visgen.common.observations import ONLY_KEY
 from sb3_visgen.common.temporary import eval_mode
 from sb3_visgen.export.copying import uncompiled
@@ -38,7 +39,7 @@ def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: Age
         eval_mode(model.policy),
         recorded_scores(uncompiled(model.policy)) as scores,
         th.compiler.set_stance("force_eager"),  # A compiled part would be compiled again for each batch size.
-        th.backends.cudnn.flags(enabled=False),  # On a GPU, its convolutions round by more than the tolerance.
+        without_cudnn(),  # On a GPU, its convolutions round by more than the tolerance.
     ):
         action, state = model.predict(statistics.normalize_obs(obs) if statistics else obs, deterministic=True, **kwargs)
     outputs = {"action": action}

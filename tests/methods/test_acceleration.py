@@ -16,7 +16,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from sb3_visgen import AccelerationCallback, CNSNExtractor, DrQ, DrQv2, NetRandPPO, VisGenExtractor, layers
+from sb3_visgen import AccelerationCallback, CNSNExtractor, DrQ, DrQv2, NetRandPPO, VisGenExtractor, export_agent, layers
 from sb3_visgen.algorithms.graph_rules import modules_of, runs_unknown_code
 from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.spec import build
@@ -302,11 +302,13 @@ def test_bfloat16_is_trusted_only_on_cards_that_have_it(capability, is_fast, mon
     assert has_fast_bfloat16(th.device("cuda")) == is_fast
 
 
-def test_a_recurrent_policy_decides_once_the_newer_precision_setting_is_used():
-    policy = RecurrentPPO("CnnLstmPolicy", NoiseEnv(), n_steps=8, batch_size=8).policy
+def test_deciding_and_exporting_work_once_the_newer_precision_setting_is_used(tmp_path):
+    model = RecurrentPPO("CnnLstmPolicy", NoiseEnv(), n_steps=8, batch_size=8)
+    policy = model.policy
     before, th.backends.cudnn.conv.fp32_precision = th.backends.cudnn.conv.fp32_precision, "ieee"
     try:
         assert adapt(policy).decide(th.zeros(2, *IMAGE.shape)).confidence.requires_grad and th.backends.cudnn.enabled
+        assert export_agent(model, tmp_path / "agent.pt").path.is_file()
     finally:
         th.backends.cudnn.conv.fp32_precision = before
 
