@@ -68,7 +68,7 @@ _CONTINUOUS["policy_kwargs"] = dict(features_extractor_kwargs=dict(features_dim=
 
 SUITE = {
     "collect": Task(partial(_game, "Collect"), _GAME_SPLITS, PPO, _COLLECT, 32, 10_240, 200),
-    "catch": Task(partial(_game, "Catch"), _GAME_SPLITS, PPO, _CATCH, 32, 102_400, 200),
+    "catch": Task(partial(_game, "Catch"), _GAME_SPLITS, PPO, _CATCH, 32, 204_800, 200),
     "coinrun": Task(TASKS["coinrun"], ["test"], PPO, _COINRUN, 32, 28_672, 100, deterministic=False),
     "continuous": Task(partial(_game, "CollectContinuous"), _GAME_SPLITS, SAC, _CONTINUOUS, 4, 7168, 200),
     "doom": Task(DefendTheCenter, list(DOOM_LOOKS)[1:], PPO, _DOOM, 8, 51_200, 20, deterministic=False),

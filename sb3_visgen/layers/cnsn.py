@@ -20,6 +20,8 @@ from sb3_visgen.layers.restyle import restyle
 _CROSS_NORM_EPS = 1e-5
 _SELF_NORM_EPS = 1e-12
 _N_CANDIDATE_BOXES = 32
+# Below full strength, means move this many times as far as deviations do, up to half the way. That does a new agent no harm.
+_MEAN_LEAD, _MAX_LEADING_SHARE = 125, 0.5
 
 
 def draw_box(height: int, width: int, rng: np.random.Generator, device: th.device) -> th.Tensor:
@@ -40,7 +42,7 @@ class _Styles(NamedTuple):
     """
     One draw of CrossNorm. ``active`` is a tensor only in a traced pass, which cannot skip the layer.
 
-    A ``strength`` below 1 moves a sample's statistics only that share of the way to its partner's.
+    A ``strength`` below 1 moves a sample's statistics only part of the way to its partner's.
     """
 
     box: th.Tensor | None
@@ -52,7 +54,8 @@ class _Styles(NamedTuple):
         scale = ((cropped.var[self.partners] + _CROSS_NORM_EPS) / (whole.var + _CROSS_NORM_EPS)).sqrt()
         mean = cropped.mean[self.partners]
         if self.strength is not None:
-            scale, mean = scale**self.strength, whole.mean + self.strength * (mean - whole.mean)
+            mean_share = (_MEAN_LEAD * self.strength).clamp(max=_MAX_LEADING_SHARE).maximum(self.strength)
+            scale, mean = scale**self.strength, whole.mean + mean_share * (mean - whole.mean)
         if self.active is None:
             return scale, mean
         return th.where(self.active, scale, 1.0), th.where(self.active, mean, whole.mean)

@@ -41,14 +41,15 @@ def test_it_spans_from_the_plain_network_to_the_published_one(training):
     assert not th.allclose(plain.encode(x), published.encode(x), atol=1e-2)
 
 
-def test_a_partial_strength_equals_its_formula():
+@pytest.mark.parametrize(("strength", "mean_share"), [(0.002, 0.25), (0.4, 0.5), (0.7, 0.7)])
+def test_a_partial_strength_equals_its_formula(strength, mean_share):
     layer, x = make_layer(crop=False).double(), th.randn(6, 4, 5, 5, dtype=th.float64)
     twin = copy.deepcopy(layer)
-    layer._strength = th.tensor(0.4, dtype=th.float64)
+    layer._strength = th.tensor(strength, dtype=th.float64)
     partners = twin.cross_norm._draw(x).partners
     mean, std = mean_std(x, 1e-5)
-    crossed = (x - mean) / std * std**0.6 * std[partners] ** 0.4 + 0.6 * mean + 0.4 * mean[partners]
-    th.testing.assert_close(layer(x), 0.6 * crossed + 0.4 * literal_self_norm(crossed, twin.self_norm))
+    crossed = (x - mean) / std * std ** (1 - strength) * std[partners] ** strength + mean.lerp(mean[partners], mean_share)
+    th.testing.assert_close(layer(x), (1 - strength) * crossed + strength * literal_self_norm(crossed, twin.self_norm))
 
 
 def test_only_the_passes_that_train_it_count():
