@@ -44,11 +44,11 @@ from sb3_visgen import (
     envs,
     robustify,
 )
-from sb3_visgen.common.files import atomic_write
-from sb3_visgen.common.hardware import has_fast_bfloat16
+from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.experiments.training.configs import find_config, read_entry
 from sb3_visgen.experiments.training.manager import Manager
 from sb3_visgen.policies import VisGenPolicy
+from sb3_visgen.storage.files import atomic_write
 
 # Each case, with the value of each of its measures
 Rows = Iterator[tuple[str, dict[str, float]]]

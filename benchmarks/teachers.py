@@ -18,8 +18,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from tasks import TASKS
 
-from sb3_visgen.common.hardware import has_fast_bfloat16
-from sb3_visgen.common.soap import Soap
+from sb3_visgen.devices import has_fast_bfloat16
+from sb3_visgen.optimizers.soap import Soap
 
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 

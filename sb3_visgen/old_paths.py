@@ -13,7 +13,7 @@ from typing import Any
 OLD_PACKAGES = ("callbacks", "randomization")
 _MOVED = {
     "_backbones": "backbones.convnets",
-    "_images": "common.images",
+    "_images": "observations.image",
     "_regularizers": "backbones.regularizers",
     "_resnet": "backbones.pretrained",
     "distillation._robustify": "distillation",

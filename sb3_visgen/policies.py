@@ -21,7 +21,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.sac.policies import SACPolicy
 
-from sb3_visgen.common.checks import as_count
+from sb3_visgen.checks import as_count
 from sb3_visgen.extractors import VisGenExtractor
 from sb3_visgen.methods import MonteCarloPredictor
 

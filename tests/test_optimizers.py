@@ -8,7 +8,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
 
 from sb3_visgen import DrQ, DrQv2, SoapAdam
-from sb3_visgen.common.soap import Soap
+from sb3_visgen.optimizers.soap import Soap
 from tests.support.fake_cuda import fake_cuda_graphs
 from tests.support.models import SideEnv, pixel_model, same_weights
 

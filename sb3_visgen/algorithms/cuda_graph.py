@@ -7,8 +7,8 @@ from typing import Any
 
 import torch as th
 
-from sb3_visgen.common.observations import to_entries
-from sb3_visgen.common.random_streams import rehearsing_capture
+from sb3_visgen.devices import rehearsing_capture
+from sb3_visgen.observations.entries import to_entries
 
 Losses = dict[str, th.Tensor]
 

@@ -14,7 +14,7 @@ from sb3_visgen.algorithms.cuda_graph import Losses
 from sb3_visgen.algorithms.drq_policies import DrQPolicy
 from sb3_visgen.algorithms.pixel_algorithm import PixelAlgorithm, take_step
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_count, as_number, own_arguments
+from sb3_visgen.checks import as_count, as_number, own_arguments
 
 
 class DrQ(PixelAlgorithm):

@@ -14,12 +14,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.backbones.convnets import layer_norm_head
-from sb3_visgen.common.random_streams import RandomStream
 from sb3_visgen.extractors import VisGenExtractor
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.optimizers import SoapAdam
+from sb3_visgen.randomness import RandomStream
 
 
 class Critic(nn.Module):

@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.sac.policies import SACPolicy
 
 from sb3_visgen.algorithms.loading import SelfStrict, StrictLoadingMixin
-from sb3_visgen.common.checks import own_arguments
+from sb3_visgen.checks import own_arguments
 from sb3_visgen.extractors import RandomNetworkExtractor
 from sb3_visgen.methods import NetworkRandomizationCallback
 from sb3_visgen.methods.randomization import RandomizationWarmup

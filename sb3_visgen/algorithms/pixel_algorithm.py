@@ -15,23 +15,24 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.her import HerReplayBuffer
 from torch import nn
 
+from sb3_visgen.adapters.specs import model_layout
 from sb3_visgen.algorithms.cuda_graph import GraphedUpdate, Losses
 from sb3_visgen.algorithms.drq_policies import PixelPolicy
 from sb3_visgen.algorithms.graph_rules import find_obstacle, modules_of, read_constants, runs_unknown_code
 from sb3_visgen.algorithms.loading import StrictLoadingMixin
 from sb3_visgen.algorithms.soda import Soda, SodaOptions
 from sb3_visgen.algorithms.targets import update_target
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec, portable
 from sb3_visgen.backbones.pretrained import Pretrained
 from sb3_visgen.buffers import FrameStackReplayBuffer
-from sb3_visgen.common.checks import NAN_ADVICE, as_count, as_number
-from sb3_visgen.common.images import layout_options, model_layout
-from sb3_visgen.common.observations import space_shapes
-from sb3_visgen.common.random_streams import RandomStream
-from sb3_visgen.common.temporary import eval_mode
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.checks import NAN_ADVICE, as_count, as_number
 from sb3_visgen.extractors.extractor import without_noise
 from sb3_visgen.extractors.options import parse_options
+from sb3_visgen.observations.entries import space_shapes
+from sb3_visgen.observations.options import layout_options
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.randomness import RandomStream
 
 
 def take_step(optimizer: th.optim.Optimizer, loss: th.Tensor) -> th.Tensor:

@@ -10,8 +10,8 @@ from torch import nn
 
 from sb3_visgen.algorithms.drq_policies import PixelPolicy
 from sb3_visgen.algorithms.targets import update_target
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.extractors.extractor import without_noise
 
 

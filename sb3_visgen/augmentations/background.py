@@ -10,8 +10,8 @@ import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation, per_sample
 from sb3_visgen.augmentations.textures import MAX_FRAME_SIDE, SIDE, read_textures
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.random_streams import is_traced, to_device
+from sb3_visgen.checks import as_count, as_number
+from sb3_visgen.devices import is_traced, to_device
 
 _N_CANDIDATES, _N_SURFACES = 8, 3
 N_SURFACE_DRAWS = 2 + _N_CANDIDATES

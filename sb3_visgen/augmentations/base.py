@@ -9,9 +9,10 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_visgen.common.checks import as_number, check_choice
-from sb3_visgen.common.images import color_channels
-from sb3_visgen.common.random_streams import default_rng, is_traced, to_device, uniform
+from sb3_visgen.checks import as_number, check_choice
+from sb3_visgen.devices import is_traced, to_device
+from sb3_visgen.observations.image import color_channels
+from sb3_visgen.randomness import default_rng, uniform
 
 
 class Augmentation(nn.Module):

@@ -5,9 +5,9 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation, per_sample
-from sb3_visgen.common.checks import as_number
-from sb3_visgen.common.random_streams import to_normal
-from sb3_visgen.common.row_kernels import convolve_rows
+from sb3_visgen.checks import as_number
+from sb3_visgen.layers.row_kernels import convolve_rows
+from sb3_visgen.randomness import to_normal
 
 _MAX_BOXES = 5
 _N_WAVES = 4

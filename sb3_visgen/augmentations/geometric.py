@@ -5,7 +5,7 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation, as_frames
-from sb3_visgen.common.checks import as_count, as_number
+from sb3_visgen.checks import as_count, as_number
 
 
 class _Window(Augmentation):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import check_choice
+from sb3_visgen.checks import check_choice
 
 CHANGES = ("color", "lighting", "background", "camera", "noise")
 DEFAULT_CHANGES = ("color", "lighting", "background")

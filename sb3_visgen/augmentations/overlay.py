@@ -9,8 +9,8 @@ from PIL import ImageOps
 
 from sb3_visgen.augmentations.base import Augmentation
 from sb3_visgen.augmentations.textures import SIDE, dead_leaves
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.media import PHOTO_SUFFIXES, list_files, read_photo
+from sb3_visgen.checks import as_count, as_number
+from sb3_visgen.storage.media import PHOTO_SUFFIXES, list_files, read_photo
 
 _N_GENERATED = 256
 

@@ -5,8 +5,8 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.augmentations.base import Augmentation, per_sample
-from sb3_visgen.common.checks import as_number
-from sb3_visgen.common.random_streams import is_traced
+from sb3_visgen.checks import as_number
+from sb3_visgen.devices import is_traced
 
 
 class _Graded(Augmentation):

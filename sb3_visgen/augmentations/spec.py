@@ -27,7 +27,7 @@ from sb3_visgen.augmentations.geometric import Camera, Crop, Shift
 from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
 from sb3_visgen.augmentations.sensor import JPEG, Blur, Noise
 from sb3_visgen.augmentations.transform import Transform
-from sb3_visgen.common.checks import as_number, check_choice
+from sb3_visgen.checks import as_number, check_choice
 
 AugmentationSpec = str | Callable[..., Any] | Mapping[Any, Any] | Sequence[Any] | None
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from PIL import Image, ImageDraw, ImageOps
 
-from sb3_visgen.common.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
+from sb3_visgen.storage.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
 
 SIDE = 128
 # Larger frames get enlarged textures, as more pixels would add no detail, and take gigabytes.

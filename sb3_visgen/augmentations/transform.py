@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 
 from sb3_visgen.augmentations.base import Augmentation
-from sb3_visgen.common.random_streams import fork_global_rngs, seed_globally
+from sb3_visgen.randomness import fork_global_rngs, seed_globally
 
 
 class Transform(Augmentation):

@@ -11,8 +11,8 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from sb3_visgen.buffers.compressed_frames import CompressedFrames
 from sb3_visgen.buffers.frame_array import FrameArray
 from sb3_visgen.buffers.gpu_frames import GpuFrames
-from sb3_visgen.common.checks import as_count
-from sb3_visgen.common.images import find_image_keys
+from sb3_visgen.checks import as_count
+from sb3_visgen.observations.spec import find_image_keys
 
 
 class FrameStore:

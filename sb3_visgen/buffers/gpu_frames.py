@@ -5,7 +5,7 @@ import torch as th
 
 from sb3_visgen.buffers.compressed_frames import CompressedFrames
 from sb3_visgen.buffers.frame_array import FrameArray
-from sb3_visgen.common.random_streams import to_device
+from sb3_visgen.devices import to_device
 
 # The copy takes at most this share of the GPU's free memory.
 _MEMORY_SHARE = 1 / 3

@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen.buffers.frame_array import check_fits
 from sb3_visgen.buffers.frame_store import FrameStore
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.observations import ONLY_KEY, space_entries, to_entries
-from sb3_visgen.common.random_streams import to_device
+from sb3_visgen.checks import as_count, as_number
+from sb3_visgen.devices import to_device
+from sb3_visgen.observations.entries import ONLY_KEY, space_entries, to_entries
 
 
 class FrameStackReplayBuffer(NStepReplayBuffer):

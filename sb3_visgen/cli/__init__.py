@@ -8,7 +8,7 @@ import sys
 import gymnasium as gym
 
 from sb3_visgen import __version__
-from sb3_visgen.common.triton_import import import_triton
+from sb3_visgen.triton_import import import_triton
 
 # Each command is the function `run` of the module of its name, and takes the remaining arguments.
 _COMMANDS = {

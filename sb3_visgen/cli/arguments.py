@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
+from sb3_visgen.adapters.statistics import NO_STATISTICS
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.common.images import layout_options
-from sb3_visgen.common.kept_statistics import NO_STATISTICS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.user_code import env_factory, look_in
+from sb3_visgen.observations.options import layout_options
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:

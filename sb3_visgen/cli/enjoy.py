@@ -3,8 +3,8 @@
 import rl_zoo3.enjoy
 
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.experiments.training.zoo import run_script
+from sb3_visgen.patching import patch
 
 
 def run(argv: list[str]) -> None:

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from sb3_visgen.cli.arguments import add_env_kwargs
-from sb3_visgen.common.pictures import captioned_grid, newest_frame
 from sb3_visgen.envs.registry import BENCHMARKS, find
+from sb3_visgen.observations.pictures import captioned_grid, newest_frame
 
 _SHEET_COLUMNS = 5
 _ONE_OF_EACH = ("/Collect-v0", "/DMC-walker-walk", "/Procgen-jumper", "/CoinRun", "/Maze", "/Lift")

@@ -11,12 +11,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
 from sb3_visgen.augmentations.spec import AUGMENTATIONS
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent, name_or_yaml
-from sb3_visgen.common.files import atomic_write, sole_writer
 from sb3_visgen.distillation import preview_augmentation, robustify
 from sb3_visgen.distillation.outcome import check_place
 from sb3_visgen.evaluation.sources import default_n_envs
 from sb3_visgen.experiments.evaluating.evaluation import env_of
 from sb3_visgen.experiments.evaluating.result_files import retire_results
+from sb3_visgen.storage.files import atomic_write, sole_writer
 
 _NUMBERS = {
     "gradient_steps": int,

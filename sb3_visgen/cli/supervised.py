@@ -13,7 +13,7 @@ import threading
 from filelock import FileLock
 
 from sb3_visgen.cli import main
-from sb3_visgen.common.temporary import exit_on_sigterm
+from sb3_visgen.storage.signals import exit_on_sigterm
 
 
 def _stop_when_closed(descriptor: int) -> None:

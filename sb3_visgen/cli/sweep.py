@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.common.checks import as_count, as_number
 from sb3_visgen.envs.registry import find
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.machine import default_n_jobs, named_devices, shared_gpus

@@ -7,10 +7,10 @@ from functools import partial
 import rl_zoo3.train
 
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.experiments.training.configs import algo_of, find_config
 from sb3_visgen.experiments.training.manager import Manager
 from sb3_visgen.experiments.training.zoo import run_script
+from sb3_visgen.patching import patch
 
 
 def run(argv: list[str]) -> None:

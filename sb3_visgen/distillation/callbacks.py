@@ -16,8 +16,8 @@ from stable_baselines3.common.callbacks import (
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.patching import patch
 
 
 class _Locals(dict[str, Any]):

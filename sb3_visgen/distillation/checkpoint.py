@@ -11,9 +11,9 @@ import torch as th
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_visgen.common.checks import stable_repr
-from sb3_visgen.common.files import atomic_write, discard
-from sb3_visgen.common.policy_adapter import unscale_actions
+from sb3_visgen.adapters.policies import unscale_actions
+from sb3_visgen.storage.files import atomic_write, discard
+from sb3_visgen.storage.settings import stable_repr
 
 _FORMAT = 2
 _SUFFIX = ".partial"

@@ -8,12 +8,12 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_visgen.common.kept_statistics import keep_statistics
-from sb3_visgen.common.model_files import Model, load_without_replay, model_bytes
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.adapters.model_files import Model, load_without_replay, model_bytes
+from sb3_visgen.adapters.statistics import keep_statistics
 from sb3_visgen.evaluation.evaluate import describe_env
 from sb3_visgen.extractors import FrontEndExtractor
-from sb3_visgen.extractors.front_end import FrameRepair
+from sb3_visgen.patching import patch
+from sb3_visgen.robust.front_end import FrameRepair
 
 # Each network that follows another, under the name that its policy gives it.
 _TARGETS = {"critic_target": "critic", "actor_target": "actor", "q_net_target": "q_net"}

@@ -14,13 +14,13 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen.adapters.policies import Outputs, adapt
 from sb3_visgen.buffers.frame_store import FrameStore
-from sb3_visgen.common.observations import ONLY_KEY, map_entries, space_entries, take_rows, to_entries, to_tensors
-from sb3_visgen.common.policy_adapter import Outputs, adapt
-from sb3_visgen.common.random_streams import to_device
+from sb3_visgen.devices import to_device
 from sb3_visgen.distillation.teacher import TeacherView, current_infos
 from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation.playing import Step, play
+from sb3_visgen.observations.entries import ONLY_KEY, map_entries, space_entries, take_rows, to_entries, to_tensors
 
 # On how many steps the student sees an augmented image when it acts
 _AUGMENTED_STEPS = 0.5

@@ -17,17 +17,14 @@ from stable_baselines3.common.utils import configure_logger
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.model_files import Model, model_bytes, with_zip_suffix
+from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.files import sole_writer
-from sb3_visgen.common.hardware import has_fast_bfloat16
-from sb3_visgen.common.images import Layout, check_layout, model_layout
-from sb3_visgen.common.model_files import Model, model_bytes, with_zip_suffix
-from sb3_visgen.common.policy_adapter import adapt
-from sb3_visgen.common.random_streams import fork_global_rngs
-from sb3_visgen.common.temporary import exit_on_sigterm, patch
-from sb3_visgen.common.torch_agents import check_torch_weights
+from sb3_visgen.checks import as_count, as_number
+from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.distillation.callbacks import following
 from sb3_visgen.distillation.checkpoint import Checkpoint
 from sb3_visgen.distillation.copies import add_front_end, copy_model, ready_to_train_on, record_env
@@ -42,6 +39,11 @@ from sb3_visgen.evaluation import SplitResult, evaluate_generalization
 from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
 from sb3_visgen.evaluation.sources import default_n_envs
+from sb3_visgen.observations.options import Layout, check_layout
+from sb3_visgen.patching import patch
+from sb3_visgen.randomness import fork_global_rngs
+from sb3_visgen.storage.files import sole_writer
+from sb3_visgen.storage.signals import exit_on_sigterm
 
 _DEFAULT_STEPS = 10_000
 _RECURRENT_WINDOW = 16

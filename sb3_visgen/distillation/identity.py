@@ -10,10 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
-from sb3_visgen.common.observations import to_entries
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.episodes import SeedEachEpisode
 from sb3_visgen.evaluation.evaluate import describe_env
+from sb3_visgen.observations.entries import to_entries
 
 # Arguments that leave the task as it is
 _INCIDENTAL = ("render_mode", "seed", "host", "port")

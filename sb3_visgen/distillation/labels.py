@@ -6,11 +6,11 @@ from typing import Any
 import torch as th
 
 from sb3_visgen.augmentations import Background
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import keep_geometry, parts_of
-from sb3_visgen.common.observations import from_entries, to_entries
-from sb3_visgen.extractors.alignment import pixel_places
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
-from sb3_visgen.extractors.layout import ColorScale
+from sb3_visgen.observations.entries import from_entries, to_entries
+from sb3_visgen.observations.scale import ColorScale
+from sb3_visgen.robust.alignment import pixel_places
 
 
 class ImageLabels:
@@ -36,7 +36,7 @@ class ImageLabels:
             finder = next((part for part in parts_of(image.steps) if isinstance(part, Background)), None)
             if finder is None:
                 finder = Background(rng=image.steps[0].rng)
-                finder.frame_channels = shape.frame_channels()
+                finder.frame_channels = shape.frame_channels
             if image.scale is None:
                 x = ColorScale(shape, *shape.black_and_white() or (0, 1)).to_unit(x.float())
             backgrounds[key] = finder.find(x, finder.sample(len(x)))

@@ -4,7 +4,7 @@ import torch as th
 import torch.nn.functional as F
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_visgen.common.policy_adapter import Outputs, action_bounds, sharp_log_probs
+from sb3_visgen.adapters.policies import Outputs, action_bounds, sharp_log_probs
 
 # The outputs that are compared by their squared error
 _ESTIMATES = ("value", "q", "quantiles", "critics", "features", "std")

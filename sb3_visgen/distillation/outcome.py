@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_visgen.common.files import check_writable
-from sb3_visgen.common.model_files import read_model_data, save_model
+from sb3_visgen.adapters.model_files import read_model_data, save_model
 from sb3_visgen.distillation.seen_check import Verdict
+from sb3_visgen.storage.files import check_writable
 
 _ADVICE = (
     "If the task depends on colour or on a large surface, leave `color` or `background` out of `against`. "

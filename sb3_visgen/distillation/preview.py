@@ -11,28 +11,28 @@ import torch as th
 from PIL import Image
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.specs import model_layout
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_count
-from sb3_visgen.common.images import ImageShape, Layout, model_layout
-from sb3_visgen.common.observations import take_rows, to_entries, to_tensors
-from sb3_visgen.common.pictures import captioned_grid
+from sb3_visgen.checks import as_count
 from sb3_visgen.distillation.dagger import stack_masks
 from sb3_visgen.distillation.teacher import current_infos
 from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
+from sb3_visgen.observations.entries import take_rows, to_entries, to_tensors
+from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.options import Layout
+from sb3_visgen.observations.pictures import captioned_grid
 
 _N_VERSIONS, _STEPS_BETWEEN = 7, 15
 
 
-def _pictures(shape: ImageShape, images: th.Tensor, like: th.Tensor) -> np.ndarray:
+def _pictures(shape: ImageSpec, images: th.Tensor, like: th.Tensor) -> np.ndarray:
     """The newest frame of each row, as RGB bytes. Where there is no black and white, the values of ``like`` give them."""
     frames, reference = (
-        as_frames(shape.to_planes(x.float()), shape.frame_channels(warn=False))[:, -1, : shape.n_colors or 1].nan_to_num(
-            0, 0, 0
-        )
+        as_frames(shape.to_planes(x.float()), shape.frame_channels)[:, -1, : shape.n_colors or 1].nan_to_num(0, 0, 0)
         for x in (images, like)
     )
     low, high = shape.black_and_white() or (reference.min().item(), reference.max().item())

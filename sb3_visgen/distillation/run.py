@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from torch import nn
 from tqdm.auto import tqdm
 
-from sb3_visgen.common.checks import NAN_ADVICE
+from sb3_visgen.checks import NAN_ADVICE
 from sb3_visgen.distillation.checkpoint import Checkpoint
 from sb3_visgen.distillation.dagger import Collector
 from sb3_visgen.distillation.seen_check import SeenCheck, Verdict

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from sb3_visgen.common.tables import with_interval
 from sb3_visgen.evaluation import SplitResult
+from sb3_visgen.evaluation.tables import with_interval
 
 # As shares of the teacher's return: the fall that must be visible, the one on which training goes on, and one that fails
 _VISIBLE, _TOLERATED, _FAILING = 0.05, 0.03, 0.25

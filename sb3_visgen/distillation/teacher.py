@@ -8,9 +8,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.observations import take_rows
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.evaluation.matching import Normalization, match_training
+from sb3_visgen.observations.entries import take_rows
+from sb3_visgen.patching import patch
 
 # A key of `info`, or a function of one env's observation and `info`.
 TeacherObservation = str | Callable[[Any, dict[str, Any]], Any]

@@ -11,14 +11,14 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import NatureCNN
 from torch import nn
 
+from sb3_visgen.adapters.policies import adapt, outermost_extractors
 from sb3_visgen.augmentations.spec import keep_geometry
-from sb3_visgen.common.observations import count_rows, to_entries
-from sb3_visgen.common.policy_adapter import adapt, outermost_extractors
-from sb3_visgen.common.temporary import eval_mode, patch
 from sb3_visgen.distillation.dagger import Dataset
 from sb3_visgen.distillation.loss import DistillationLoss
 from sb3_visgen.distillation.views import Views
-from sb3_visgen.extractors.alignment import apply_pose
+from sb3_visgen.observations.entries import count_rows, to_entries
+from sb3_visgen.patching import eval_mode, patch
+from sb3_visgen.robust.alignment import apply_pose
 
 
 def _to_channels_last(network: nn.Module, inputs: tuple[th.Tensor, ...]) -> th.Tensor:

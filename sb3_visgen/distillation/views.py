@@ -10,10 +10,12 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.augmentations import Camera
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec, parts_of
-from sb3_visgen.common.images import image_shapes
-from sb3_visgen.common.observations import (
+from sb3_visgen.distillation.labels import ImageLabels
+from sb3_visgen.observations.entries import (
     ONLY_KEY,
     count_rows,
     from_entries,
@@ -23,10 +25,8 @@ from sb3_visgen.common.observations import (
     to_entries,
     to_tensors,
 )
-from sb3_visgen.common.policy_adapter import adapt
-from sb3_visgen.common.temporary import patch
-from sb3_visgen.distillation.labels import ImageLabels
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import patch
 
 
 class Views:
@@ -58,7 +58,7 @@ class Views:
         self._bound = normalize.clip_obs if normalize else np.inf
         self.statistics: dict[str, list[th.Tensor]] = {}
         entries: dict[str, Any] = space_entries(space)
-        for key in image_shapes(space, **layout) if normalize and normalize.norm_obs else ():
+        for key in ObservationSpec.infer(space, **layout).images if normalize and normalize.norm_obs else ():
             assert normalize is not None
             if (moments := to_entries(normalize.obs_rms).get(key)) is not None:
                 shape = entries[key].shape
@@ -93,7 +93,7 @@ class Views:
         return {
             "image_keys": list(colors),
             "channels_first": {key: shape.channels_first for key, shape in colors.items()},
-            "frame_channels": {key: shape.frame_channels(warn=False) for key, shape in colors.items()},
+            "frame_channels": {key: shape.frame_channels for key, shape in colors.items()},
             "value_range": {key: bounds if key in self.statistics else shape.color_range() for key, shape in colors.items()},
         }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sb3_visgen.common.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
+from sb3_visgen.storage.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
 
 # The CC0 and public-domain photos that scikit-image bundles.
 _STOCK_PHOTOS = (

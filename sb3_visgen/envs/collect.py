@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.envs.colors import COLOR_NOISE, jitter, to_uint8, waves
 
 SPLITS = ("train", "color_easy", "color_hard", "moving_background")

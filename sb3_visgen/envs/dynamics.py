@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from sb3_visgen.common.checks import check_choice
+from sb3_visgen.checks import check_choice
 from sb3_visgen.envs.mujoco.camera import prepare_opengl
 from sb3_visgen.envs.requirements import HOPPER
 

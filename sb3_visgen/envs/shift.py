@@ -11,13 +11,14 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.checks import own_arguments
-from sb3_visgen.common.frame_stacks import with_frame_channels
-from sb3_visgen.common.images import ValueRange, layout_options
-from sb3_visgen.common.observations import from_entries, take_rows, to_entries
+from sb3_visgen.adapters.frame_stacks import with_frame_channels
+from sb3_visgen.checks import own_arguments
 from sb3_visgen.envs.effects import SHIFTS, ShiftFunction
 from sb3_visgen.envs.shifter import Mask, ShiftedEpisode, Shifter, shift_name
 from sb3_visgen.envs.vec_layers import frame_layout, wrap_frames
+from sb3_visgen.observations.entries import from_entries, take_rows, to_entries
+from sb3_visgen.observations.image import ValueRange
+from sb3_visgen.observations.options import layout_options
 
 STRENGTHS = (0.3, 0.6, 1.0)
 

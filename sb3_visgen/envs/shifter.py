@@ -10,12 +10,14 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import as_number, check_choice
-from sb3_visgen.common.images import ImageShape, image_shapes, move_together
-from sb3_visgen.common.observations import from_entries, to_entries
-from sb3_visgen.common.pictures import join_frames, split_frames
+from sb3_visgen.checks import as_number, check_choice
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.effects import ALL_SHIFTS, CAMERA_SHIFTS, Effect, ShiftFunction, draw_camera, draw_effect
+from sb3_visgen.observations.color_check import ColorCheck
+from sb3_visgen.observations.entries import from_entries, to_entries
+from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.pictures import join_frames, split_frames
+from sb3_visgen.observations.spec import ObservationSpec
 
 Mask = str | Callable[[np.ndarray], np.ndarray] | None
 
@@ -46,7 +48,8 @@ class Shifter:
         self.name = shift_name(shift, self.strength)
         self.backgrounds = None if backgrounds is None else Backgrounds(backgrounds)
         self.moves = shift in CAMERA_SHIFTS
-        shapes = image_shapes(space, **layout, mask=mask)
+        self.spec = ObservationSpec.infer(space, **layout, mask=mask)
+        shapes = self.spec.images
         if not shapes:
             raise ValueError(f"Found no image in {space}. Name one in `image_keys`.")
         self.shapes = {key: shape for key, shape in shapes.items() if self.moves or shape.n_colors}
@@ -55,9 +58,10 @@ class Shifter:
                 f"The observation has depth or segmentations but no colour, so only {', '.join(CAMERA_SHIFTS)} change it.",
                 stacklevel=1,
             )
-        for shape in () if self.moves else self.shapes.values():
-            shape.frame_channels()  # It warns if it has to guess.
-            shape.color_range()
+        self.checks: dict[str, ColorCheck] = {}
+        for key, shape in () if self.moves else self.shapes.items():
+            shape.warn_if_ambiguous()
+            self.checks[key] = ColorCheck(shape, shape.color_range())
 
     def generator(self, seed: int | None) -> np.random.Generator:
         """The source of an env's draws, which is apart from the env's own."""
@@ -72,7 +76,7 @@ class ShiftedEpisode:
         self._shifter, self._step = shifter, -1
         self._masks: dict[int, np.ndarray] = {}
         self._effects: dict[str, Effect] = {}
-        first_draw = copy.deepcopy(rng) if move_together(shifter.shapes) else None
+        first_draw = copy.deepcopy(rng) if shifter.moves and shifter.spec.moves_together else None
         shift, strength = shifter.shift, shifter.strength
         for key, shape in shifter.shapes.items() if strength else ():
             size = (shape.height, shape.width, shape.n_colors)
@@ -94,12 +98,12 @@ class ShiftedEpisode:
             entries[key] = self._apply(effect, shifter.shapes[key], entries[key])
         return from_entries(entries, observation)
 
-    def _apply(self, effect: Effect, shape: ImageShape, image: np.ndarray) -> np.ndarray:
+    def _apply(self, effect: Effect, shape: ImageSpec, image: np.ndarray) -> np.ndarray:
         frames = split_frames(np.array(image), shape)
         if not self._shifter.moves:
             if np.isnan(frames[..., : shape.n_colors]).any():
                 raise ValueError(f"The env has given NaN among the colours of {shape.key!r}.")
-            shape.check_colors(th.from_numpy(np.array(image, np.float32))[None], shape.color_range())
+            self._shifter.checks[shape.key](th.from_numpy(np.array(image, np.float32))[None])
         for time, frame in enumerate(frames, self._step + 1 - len(frames)):
             if time < 0 and not frame.any():  # A stack that is padded with zeros stays so.
                 continue

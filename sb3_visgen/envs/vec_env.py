@@ -5,7 +5,7 @@ from typing import Any
 from stable_baselines3.common import env_util
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.envs.procgen.vec_env import native_pool
 from sb3_visgen.envs.registry import find
 

@@ -20,8 +20,8 @@ from stable_baselines3.common.vec_env import (
 )
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.frame_stacks import with_frame_channels
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.adapters.frame_stacks import with_frame_channels
+from sb3_visgen.patching import patch
 
 # SB3's wrappers that prepare frames for a policy, and those that only watch
 _PREPARING = (VecFrameStack, VecNormalize, VecTransposeImage)

@@ -6,7 +6,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_visgen.common.checks import as_count
+from sb3_visgen.checks import as_count
 from sb3_visgen.envs.vec_layers import complete
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
 from sb3_visgen.evaluation.results import GeneralizationResult

@@ -10,10 +10,10 @@ from PIL import Image
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.images import image_shapes
-from sb3_visgen.common.pictures import captioned_grid, main_image, picture
 from sb3_visgen.envs.vec_layers import attribute, frame_layout, frames_wrapped
 from sb3_visgen.evaluation.episodes import Scoreboard
+from sb3_visgen.observations.pictures import captioned_grid, main_image, picture
+from sb3_visgen.observations.spec import ObservationSpec
 
 _HEIGHT = 168
 _COLUMNS = 6
@@ -53,7 +53,7 @@ class Clip:
 
     def _tap(self, venv: VecEnv, layout: Mapping[str, Any]) -> VecEnv:
         try:
-            shape = main_image(image_shapes(venv.observation_space, **layout))
+            shape = main_image(ObservationSpec.infer(venv.observation_space, **layout).images)
         except ValueError as error:  # The returns do not depend on it.
             shape, self.why_empty = None, f"of this: {error}".rstrip(".")
         if shape is None:

@@ -6,14 +6,14 @@ from typing import Any
 
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
-from sb3_visgen.common.checks import check_choice
-from sb3_visgen.common.tables import Table, with_interval
+from sb3_visgen.checks import check_choice
 from sb3_visgen.evaluation.display import Displayable
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
 from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult, filled_columns, reading
 from sb3_visgen.evaluation.sources import Envs
 from sb3_visgen.evaluation.statistics import Interval
+from sb3_visgen.evaluation.tables import Table, with_interval
 
 
 class Comparison(Displayable, Mapping[str, GeneralizationResult]):

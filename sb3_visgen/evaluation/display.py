@@ -16,9 +16,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from sb3_visgen.common.files import atomic_write, write_text
-from sb3_visgen.common.tables import Table, to_csv, with_interval
 from sb3_visgen.evaluation.clips import Clip, Clips, write_video
+from sb3_visgen.evaluation.tables import Table, to_csv, with_interval
+from sb3_visgen.storage.files import atomic_write, write_text
 
 if TYPE_CHECKING:
     from sb3_visgen.evaluation.results import GeneralizationResult

@@ -13,8 +13,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor, is_vecenv_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.envs.vec_layers import attribute
+from sb3_visgen.patching import patch
 
 # While this attribute of `EpisodicLifeEnv` and its many copies is False, their `reset` goes on with the game.
 GAME_OVER = "was_real_done"

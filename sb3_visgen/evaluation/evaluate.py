@@ -9,8 +9,7 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from typing_extensions import Unpack
 
-from sb3_visgen.common.checks import as_count
-from sb3_visgen.common.images import Layout
+from sb3_visgen.checks import as_count
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.episodes import Scoreboard, keep_score
@@ -20,6 +19,7 @@ from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult
 from sb3_visgen.evaluation.sources import Envs, default_n_envs, env_sources
+from sb3_visgen.observations.options import Layout
 
 # Atari's half hour, if the agent acts at every frame
 STEP_LIMIT = 108_000

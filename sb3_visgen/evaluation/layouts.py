@@ -5,8 +5,11 @@ from typing import Any
 
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_visgen.common.images import ImageShape, check_layout, image_shapes, model_layout, stated_layout
-from sb3_visgen.common.observations import space_entries
+from sb3_visgen.adapters.specs import model_layout, stated_layout
+from sb3_visgen.observations.entries import space_entries
+from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.options import check_layout
+from sb3_visgen.observations.spec import ObservationSpec
 
 
 def _byte_images(model: Any) -> dict[str, Any]:
@@ -23,9 +26,9 @@ def env_layout(model: Any, layout: Mapping[str, Any]) -> dict[str, Any]:
     return known | check_layout(layout)
 
 
-def model_images(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, ImageShape]:
+def model_images(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, ImageSpec]:
     """The images of a model's own observations. Where the shortest axis is a tie, SB3's networks take the first."""
     layout = model_layout(model, layout)
     if "channels_first" not in layout:
         layout["channels_first"] = {key: True for key, shape in _byte_images(model).items() if shape[0] == min(shape)}
-    return image_shapes(model.observation_space, **layout)
+    return ObservationSpec.infer(model.observation_space, **layout).images

@@ -21,11 +21,11 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
-from sb3_visgen.common.kept_statistics import Normalization, find_statistics
-from sb3_visgen.common.observations import space_entries, space_shapes, to_entries
+from sb3_visgen.adapters.statistics import Normalization, find_statistics
 from sb3_visgen.envs.vec_layers import layers
 from sb3_visgen.evaluation.episodes import SeedEachEpisode
 from sb3_visgen.evaluation.space_checks import check_spaces
+from sb3_visgen.observations.entries import space_entries, space_shapes, to_entries
 
 
 def unwrap_model(predictor: Any) -> Any:

@@ -11,14 +11,14 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_visgen.common.observations import to_entries
-from sb3_visgen.common.random_streams import fork_global_rngs
-from sb3_visgen.common.temporary import eval_mode, patch
-from sb3_visgen.common.torch_agents import has_torch_weights
+from sb3_visgen.adapters.torch_weights import has_torch_weights
 from sb3_visgen.envs.shift import EnvSource, as_env, is_factory
 from sb3_visgen.envs.vec_layers import attribute, complete
 from sb3_visgen.evaluation.episodes import GAME_OVER
 from sb3_visgen.evaluation.matching import Normalization, match_training, unwrap_model, vectorize
+from sb3_visgen.observations.entries import to_entries
+from sb3_visgen.patching import eval_mode, patch
+from sb3_visgen.randomness import fork_global_rngs
 
 
 class Step(NamedTuple):

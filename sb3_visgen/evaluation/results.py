@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.display import FORMAT, Displayable
 from sb3_visgen.evaluation.statistics import Interval, bootstrap_interval, mean_interval, rate_interval
+from sb3_visgen.evaluation.tables import Table, with_interval
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_visgen.common.images import image_shapes
 from sb3_visgen.envs.effects import SHIFTS
 from sb3_visgen.envs.registry import BENCHMARKS, find
 from sb3_visgen.envs.shift import STRENGTHS, EnvSource, VisualShift, is_factory, shift_grid
 from sb3_visgen.evaluation.playing import opened
+from sb3_visgen.observations.spec import ObservationSpec
 
 Envs = str | EnvSource | Mapping[str, EnvSource]
 
@@ -46,7 +46,7 @@ def _shifted(source: EnvSource, layout: Mapping[str, Any]) -> dict[str, EnvSourc
         try:
             VisualShift(env, SHIFTS[0], **layout)
         except ValueError:
-            if image_shapes(env.observation_space, **layout):
+            if ObservationSpec.infer(env.observation_space, **layout).images:
                 raise
             warnings.warn(f"Found no image to shift in {env.observation_space}. Name one in `image_keys`.", stacklevel=4)
             return {"train": source}

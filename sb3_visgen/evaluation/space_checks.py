@@ -9,9 +9,9 @@ from stable_baselines3.common.preprocessing import is_image_space, maybe_transpo
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.common.images import MAX_RANGE
-from sb3_visgen.common.observations import from_entries, space_entries, space_shapes, to_entries
 from sb3_visgen.evaluation.layouts import model_images
+from sb3_visgen.observations.entries import from_entries, space_entries, space_shapes, to_entries
+from sb3_visgen.observations.image import MAX_RANGE
 
 Range = tuple[float, float]
 

@@ -8,13 +8,13 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
-from sb3_visgen.common.hardware import without_cudnn
-from sb3_visgen.common.observations import ONLY_KEY
-from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.devices import without_cudnn
 from sb3_visgen.export.copying import uncompiled
 from sb3_visgen.export.formats import Runner
 from sb3_visgen.export.network import AgentNetwork, Arrays
 from sb3_visgen.export.scores import recorded_scores
+from sb3_visgen.observations.entries import ONLY_KEY
+from sb3_visgen.patching import eval_mode
 
 # The example that was traced has another size.
 _BATCH_SIZES = (1, 16)

@@ -11,16 +11,17 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.distributions import Distribution
 
-from sb3_visgen.common.files import atomic_write, check_writable, discard_drafts
-from sb3_visgen.common.kept_statistics import Normalization
-from sb3_visgen.common.random_streams import fork_global_rngs
-from sb3_visgen.common.temporary import exit_on_sigterm, patch
-from sb3_visgen.common.torch_agents import check_torch_weights
+from sb3_visgen.adapters.statistics import Normalization
+from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.export.check import largest_difference
 from sb3_visgen.export.copying import policy_on_cpu, uncompiled
 from sb3_visgen.export.formats import find_exporter
 from sb3_visgen.export.inputs import make_inputs, observation_statistics
 from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.patching import patch
+from sb3_visgen.randomness import fork_global_rngs
+from sb3_visgen.storage.files import atomic_write, check_writable, discard_drafts
+from sb3_visgen.storage.signals import exit_on_sigterm
 
 Signature = dict[str, tuple[tuple[int, ...], str]]
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.patching import patch
 
 # From named inputs to the outputs, in order
 Runner = Callable[[Arrays], list[np.ndarray]]

@@ -10,10 +10,10 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import nn
 
-from sb3_visgen.common.images import MAX_RANGE
-from sb3_visgen.common.kept_statistics import Normalization, find_statistics
-from sb3_visgen.common.observations import ONLY_KEY, space_entries, space_shapes
+from sb3_visgen.adapters.statistics import Normalization, find_statistics
 from sb3_visgen.envs.vec_layers import layers
+from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes
+from sb3_visgen.observations.image import MAX_RANGE
 
 
 class Input(nn.Module):

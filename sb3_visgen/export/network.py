@@ -10,9 +10,9 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch import nn
 
-from sb3_visgen.common.observations import ONLY_KEY
 from sb3_visgen.export.inputs import Input
 from sb3_visgen.export.scores import recorded_scores
+from sb3_visgen.observations.entries import ONLY_KEY
 
 Arrays = dict[str, np.ndarray]
 State = tuple[th.Tensor, th.Tensor]

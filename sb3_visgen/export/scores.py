@@ -7,7 +7,7 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.patching import patch
 
 
 def _logits(result: Any) -> th.Tensor:

@@ -12,12 +12,13 @@ from torch import nn
 from sb3_visgen.backbones.convnets import find_backbone
 from sb3_visgen.backbones.pretrained import FrozenResNet
 from sb3_visgen.backbones.regularizers import regularize
-from sb3_visgen.common.checks import as_count, check_choice
-from sb3_visgen.common.random_streams import is_exported, uniform
-from sb3_visgen.common.temporary import eval_mode, patch
+from sb3_visgen.checks import as_count, check_choice
+from sb3_visgen.devices import is_exported
 from sb3_visgen.extractors.layout import ImageLayout
 from sb3_visgen.extractors.options import EncoderOptions, RandomizationOptions
 from sb3_visgen.layers import CNSN, RandomConv
+from sb3_visgen.patching import eval_mode, patch
+from sb3_visgen.randomness import uniform
 
 
 class _FlattenChannelsLast(th.autograd.Function):
@@ -173,7 +174,8 @@ class ImageEncoder(nn.Module):
     def _random_conv(self, options: RandomizationOptions, channels: int) -> RandomConv:
         depth = 0
         if options.position == 0:
-            channels = self.layout.shape.frame_channels()
+            self.layout.shape.warn_if_ambiguous()
+            channels = self.layout.shape.frame_channels
             depth = channels - 3 if self.layout.shape.n_colors == 3 else 0
         elif options.mask is not None:
             raise ValueError("`mask` is a region of the input image, so it needs `position=0`.")

@@ -14,14 +14,12 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from torch import nn
 
+from sb3_visgen.adapters.specs import transposed_keys
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec, needs_import
 from sb3_visgen.backbones.convnets import BACKBONES
-from sb3_visgen.common.checks import as_count, as_number, own_arguments
-from sb3_visgen.common.images import MIN_IMAGE_SIDE, ValueRange, image_shapes, layout_options, transposed_keys
-from sb3_visgen.common.observations import space_entries, to_entries, unpadded_rows
-from sb3_visgen.common.random_streams import RandomStream, fork_global_rngs, is_traced
-from sb3_visgen.common.temporary import eval_mode
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.checks import as_count, as_number, own_arguments
+from sb3_visgen.devices import is_traced
 from sb3_visgen.extractors.encoder import ImageEncoder
 from sb3_visgen.extractors.growth import CNSNGrowth, RandomizationGrowth
 from sb3_visgen.extractors.layout import ImageLayout
@@ -33,8 +31,14 @@ from sb3_visgen.extractors.options import (
     RandomizationOptions,
     parse_options,
 )
-from sb3_visgen.extractors.stock import HeadlessLikeNatureCNN, keep_loading_strict
+from sb3_visgen.extractors.sb3_quirks import HeadlessLikeNatureCNN, keep_loading_strict
 from sb3_visgen.layers import RandomDiagonal
+from sb3_visgen.observations.entries import space_entries, to_entries, unpadded_rows
+from sb3_visgen.observations.image import ValueRange
+from sb3_visgen.observations.options import layout_options
+from sb3_visgen.observations.spec import MIN_IMAGE_SIDE, ObservationSpec
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.randomness import RandomStream, fork_global_rngs
 
 Observations = th.Tensor | dict[str, th.Tensor]
 
@@ -155,7 +159,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         layout = layout_options(locals())
         self.augmenter = ObservationAugmenter(observation_space, augmentation, rng, scaled=True, layout=layout, may_crop=True)
         entries = space_entries(self.augmenter.output_space)
-        shapes = image_shapes(self.augmenter.output_space, **layout)
+        shapes = ObservationSpec.infer(self.augmenter.output_space, **layout).images
         self._image_keys = list(shapes)
         self._vector_keys = [key for key in entries if key not in shapes]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)

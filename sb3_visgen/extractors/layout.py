@@ -4,29 +4,9 @@ import torch as th
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
-from sb3_visgen.common.image_kinds import SEGMENTATION
-from sb3_visgen.common.images import MAX_RANGE, ImageShape
-
-
-class ColorScale:
-    """Maps the colours in an image's planes to [0, 1] and back. Other channels keep their values."""
-
-    def __init__(self, shape: ImageShape, black: float, white: float) -> None:
-        self.shape, self.black, self.white = shape, black, white
-
-    def to_unit(self, planes: th.Tensor) -> th.Tensor:
-        if (self.black, self.white) == (0, 1):
-            return planes
-        return self._only_colors((planes - self.black if self.black else planes) / (self.white - self.black), planes)
-
-    def from_unit(self, planes: th.Tensor) -> th.Tensor:
-        if (self.black, self.white) == (0, 1):
-            return planes
-        scaled = planes * (self.white - self.black)
-        return self._only_colors(scaled + self.black if self.black else scaled, planes)
-
-    def _only_colors(self, scaled: th.Tensor, planes: th.Tensor) -> th.Tensor:
-        return scaled if self.shape.is_all_color else th.where(self.shape.is_color(planes.device), scaled, planes)
+from sb3_visgen.observations.image import MAX_RANGE, ImageSpec
+from sb3_visgen.observations.kinds import SEGMENTATION
+from sb3_visgen.observations.scale import ColorScale
 
 
 class ImageLayout(nn.Module):
@@ -36,7 +16,7 @@ class ImageLayout(nn.Module):
     _scale: ColorScale | None = None
     _has_gaps = False
 
-    def __init__(self, shape: ImageShape) -> None:
+    def __init__(self, shape: ImageSpec) -> None:
         super().__init__()
         self.shape = shape
         # SB3 scales what it recognises as an image. Signed and unbounded channels are taken to be normalised already.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.checks import as_count, check_choice
 
 Options = TypeVar("Options")
 

@@ -12,10 +12,11 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_visgen.common.checks import as_count, as_number, check_choice
-from sb3_visgen.common.random_streams import default_rng, is_traced, to_device, uniform
+from sb3_visgen.checks import as_count, as_number, check_choice
+from sb3_visgen.devices import is_traced, to_device
 from sb3_visgen.layers.moments import Moments
 from sb3_visgen.layers.restyle import restyle
+from sb3_visgen.randomness import default_rng, uniform
 
 _CROSS_NORM_EPS = 1e-5
 _SELF_NORM_EPS = 1e-12

@@ -8,9 +8,10 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.random_streams import default_rng, is_traced, normal, to_device, uniform
-from sb3_visgen.common.row_kernels import convolve_rows
+from sb3_visgen.checks import as_count, as_number
+from sb3_visgen.devices import is_traced, to_device
+from sb3_visgen.layers.row_kernels import convolve_rows
+from sb3_visgen.randomness import default_rng, normal, uniform
 
 
 class RandomLayer(nn.Module, ABC):

@@ -6,7 +6,7 @@ from typing import Any
 import torch as th
 import torch.nn.functional as F
 
-from sb3_visgen.common.random_streams import is_exported, is_traced
+from sb3_visgen.devices import is_exported, is_traced
 from sb3_visgen.layers.moments import Moments, Rule, box_mask
 from sb3_visgen.layers.restyle_compiled import restyle_compiled
 

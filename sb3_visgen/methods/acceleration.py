@@ -9,10 +9,10 @@ from typing import Any
 import torch as th
 from sb3_contrib import TRPO
 
-from sb3_visgen.common.hardware import has_fast_bfloat16
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.extractors.extractor import Observations, VisGenExtractor
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.patching import patch
 
 
 class AccelerationCallback(AttachedCallback):

@@ -13,7 +13,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_visgen.common.torch_agents import check_torch_weights
+from sb3_visgen.adapters.torch_weights import check_torch_weights
 
 _INTERCEPTED = ("collect_rollouts", "train", "_setup_learn", "_excluded_save_params")
 

@@ -5,7 +5,7 @@ from sb3_contrib import TRPO
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from torch.distributions import kl_divergence
 
-from sb3_visgen.common.policy_adapter import adapt
+from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
 
 

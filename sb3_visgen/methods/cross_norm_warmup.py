@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 import torch as th
 
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.layers import CrossNorm
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.patching import patch
 
 
 class CrossNormWarmupCallback(AttachedCallback):

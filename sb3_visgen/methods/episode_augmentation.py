@@ -11,13 +11,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.specs import model_layout
 from sb3_visgen.augmentations import Cutout
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.images import Layout, check_layout, model_layout
-from sb3_visgen.common.observations import from_entries, map_entries, take_rows, to_dtype, to_entries, to_tensors
-from sb3_visgen.common.random_streams import named_rng
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.observations.entries import from_entries, map_entries, take_rows, to_dtype, to_entries, to_tensors
+from sb3_visgen.observations.options import Layout, check_layout
+from sb3_visgen.randomness import named_rng
 
 
 class _AugmentedEnv(VecEnvWrapper):

@@ -7,9 +7,9 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.extractors import VisGenExtractor
 from sb3_visgen.layers.random import random_layers
+from sb3_visgen.patching import patch
 
 # For each random layer of an extractor (one per camera), its weights with one row per draw.
 Kernels = list[th.Tensor]

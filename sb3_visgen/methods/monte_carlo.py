@@ -8,12 +8,12 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.observations import count_rows, map_entries
-from sb3_visgen.common.policy_adapter import adapt
-from sb3_visgen.common.random_streams import fork_global_rngs, named_rng
-from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.methods.kernels import Kernels, RandomLayers
+from sb3_visgen.observations.entries import count_rows, map_entries
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.randomness import fork_global_rngs, named_rng
 
 State = tuple[np.ndarray, ...]
 

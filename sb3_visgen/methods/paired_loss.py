@@ -13,16 +13,18 @@ from torch import nn
 from torch.distributions import Distribution
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.policies import Heads, PolicyAdapter, adapt, outermost_extractors
+from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.torch_weights import check_torch_weights
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_number
-from sb3_visgen.common.images import Layout, check_layout, image_shapes, model_layout
-from sb3_visgen.common.observations import unpadded_rows
-from sb3_visgen.common.policy_adapter import Heads, PolicyAdapter, adapt, outermost_extractors
-from sb3_visgen.common.random_streams import named_rng
-from sb3_visgen.common.temporary import eval_mode, patch
-from sb3_visgen.common.torch_agents import check_torch_weights
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.checks import as_number
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.observations.entries import unpadded_rows
+from sb3_visgen.observations.options import Layout, check_layout
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import eval_mode, patch
+from sb3_visgen.randomness import named_rng
 
 
 class _AddLoss(th.autograd.Function):
@@ -108,7 +110,7 @@ class PairedLossCallback(AttachedCallback):
             )
         self._adapter, self._extractors = adapt(policy), outermost_extractors(policy)
         space, layout = self._extractors[0]._observation_space, model_layout(self.model, self.layout)
-        self._image_keys = list(image_shapes(space, **layout))
+        self._image_keys = list(ObservationSpec.infer(space, **layout).images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
         self._augmenter = ObservationAugmenter(
             space, self.augmentation, self._rng, policy.normalize_images, layout, repeatable=self._adapter.recurrent

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_visgen.common.checks import as_number
+from sb3_visgen.checks import as_number
 
 Warmup = Sequence[float] | Literal["auto"] | None
 

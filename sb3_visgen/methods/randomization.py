@@ -14,13 +14,13 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from sb3_visgen.common.checks import as_count, as_number
-from sb3_visgen.common.observations import map_entries
-from sb3_visgen.common.random_streams import named_rng
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.methods.kernels import Kernels, RandomLayers, select
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
 from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.observations.entries import map_entries
+from sb3_visgen.patching import patch
+from sb3_visgen.randomness import named_rng
 
 RandomizationWarmup = Warmup | Literal["default"]
 

@@ -9,9 +9,10 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
-from sb3_visgen.common.random_streams import named_rng, to_device
-from sb3_visgen.common.temporary import patch
+from sb3_visgen.devices import to_device
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.patching import patch
+from sb3_visgen.randomness import named_rng
 
 
 class RolloutRegularizationCallback(AttachedCallback):

@@ -11,18 +11,18 @@ from torch import nn
 from torch.distributions import kl_divergence
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.policies import sharp_log_probs
 from sb3_visgen.augmentations.mixes import choose_mix, light_mix_against
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.common.checks import as_number
-from sb3_visgen.common.images import Layout
-from sb3_visgen.common.observations import map_entries
-from sb3_visgen.common.policy_adapter import sharp_log_probs
-from sb3_visgen.common.temporary import eval_mode, patch
+from sb3_visgen.checks import as_number
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.layers import CrossNorm
 from sb3_visgen.layers.random import random_layers
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
 from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.observations.entries import map_entries
+from sb3_visgen.observations.options import Layout
+from sb3_visgen.patching import eval_mode, patch
 
 # The gradients' lengths are averaged over about so many steps.
 _MEMORY = 50

@@ -10,8 +10,8 @@ from stable_baselines3 import PPO, SAC
 
 from sb3_visgen import VisGenExtractor
 from sb3_visgen import augmentations as A
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import build
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, extractor_kwargs
 
 

@@ -11,8 +11,8 @@ from stable_baselines3 import PPO
 
 from sb3_visgen import ConsistencyCallback, preview_augmentation
 from sb3_visgen.augmentations import JPEG, Background, Blur, Camera, Noise
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.distillation.labels import ImageLabels
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
 from tests.support.models import NoiseEnv
 
 

@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 
 from sb3_visgen import ConsistencyCallback, DrQv2, EpisodeAugmentationCallback, VisGenExtractor, robustify
 from sb3_visgen.augmentations import Augmentation, Compose, OneOf, Recolor, Transform
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from tests.support.models import IMAGE, NoiseEnv, extractor_kwargs, noise_envs, pixel_model, run_python, same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:SB3 pickles")

@@ -14,8 +14,8 @@ from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 
 from sb3_visgen import DrQ, DrQv2, NetRandPPO, NetRandSAC
-from sb3_visgen.common.tables import Table
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
+from sb3_visgen.evaluation.tables import Table
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions
 from sb3_visgen.experiments.report import runs
 from sb3_visgen.experiments.runs.agents import Agent

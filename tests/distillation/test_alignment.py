@@ -9,9 +9,9 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen import FrontEndExtractor, evaluate_generalization, robustify
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.distillation.labels import ImageLabels
-from sb3_visgen.extractors.alignment import FrameAlignment, _chain, apply_pose, pixel_places
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.robust.alignment import FrameAlignment, _chain, apply_pose, pixel_places
 from tests.support.models import NoiseEnv, noise_envs
 
 QUICK = dict(front_end=True, batch_size=16, n_states=40, n_eval_episodes=0, progress_bar=False)

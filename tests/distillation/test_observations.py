@@ -8,8 +8,8 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_visgen import DrQv2, VisGenExtractor, preview_augmentation, robustify
+from sb3_visgen.adapters.statistics import kept_statistics
 from sb3_visgen.augmentations import Augmentation
-from sb3_visgen.common.kept_statistics import kept_statistics
 from sb3_visgen.evaluation.playing import open_matching_env
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, SideEnv, extractor_kwargs, same_weights
 from tests.support.observations import StillEnv, scene

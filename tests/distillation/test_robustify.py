@@ -11,8 +11,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_visgen import DrQ, DrQv2, VisGenExtractor, evaluate_generalization, robustify
+from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.augmentations import Augmentation
-from sb3_visgen.common.policy_adapter import adapt
 from sb3_visgen.distillation.dagger import Dataset
 from sb3_visgen.envs import VisualShift
 from tests.support.models import IMAGE, NoiseEnv, SideEnv, extractor_kwargs, run_python, same_weights

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_visgen import FrontEndExtractor
-from sb3_visgen.common.images import image_shapes
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.extractors.layout import ImageLayout
+from sb3_visgen.observations.spec import ObservationSpec
 
 SPACE = spaces.Dict(
     rgbd=spaces.Box(0, np.inf, (2, 18, 44, 4)),
@@ -27,7 +27,7 @@ class Planes(BaseFeaturesExtractor):
         super().__init__(space, 1)
         spec = [{"crop": {"size": 16, "n_views": 2}}, "shift", {"background": {"mask": "ids"}}, "greyout"]
         self.augmenter = ObservationAugmenter(space, spec, np.random.default_rng(0), layout=LAYOUT, may_crop=True)
-        shapes = image_shapes(self.augmenter.output_space, **LAYOUT)
+        shapes = ObservationSpec.infer(self.augmenter.output_space, **LAYOUT).images
         self.layouts = th.nn.ModuleDict({key: ImageLayout(shape) for key, shape in shapes.items()})
 
     def forward(self, observations):

@@ -10,8 +10,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from sb3_visgen import CNSNExtractor, CNSNStrengthCallback, DrQ, DrQv2, VisGenExtractor
-from sb3_visgen.common import random_streams
+from sb3_visgen import CNSNExtractor, CNSNStrengthCallback, DrQ, DrQv2, VisGenExtractor, devices
+from sb3_visgen.randomness import named_rng
 from tests.support.cnsn_formulas import literal_self_norm, make_layer, mean_std
 from tests.support.fake_cuda import FakeGraph
 from tests.support.models import ACTIONS, IMAGE, Probe, extractor_kwargs, noise_envs, pixel_model, same_weights
@@ -23,7 +23,7 @@ def make_model(warmup=16):
 
 
 def outputs_and_gradient(extractor, x):
-    extractor._stream.rng.bit_generator.state = random_streams.named_rng("extractor").bit_generator.state
+    extractor._stream.rng.bit_generator.state = named_rng("extractor").bit_generator.state
     features = extractor.encode(x)
     return features, th.autograd.grad(features.square().sum(), extractor.encoders[0].stages[0].conv.weight)[0]
 
@@ -89,7 +89,7 @@ def test_a_target_network_has_the_strength_of_its_source(algo):
 
 
 def test_a_captured_pass_goes_on_growing(monkeypatch):
-    monkeypatch.setattr(random_streams, "_is_capturing", lambda device: True)
+    monkeypatch.setattr(devices, "_is_capturing", lambda device: True)
     extractor, x = CNSNExtractor(IMAGE, cnsn={"cross_norm": False, "warmup": 4}), th.rand(4, *IMAGE.shape)
     twin = copy.deepcopy(extractor)
     with FakeGraph() as graph:

@@ -9,9 +9,9 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 
 from sb3_visgen import DrQv2, EpisodeAugmentationCallback, FrontEndExtractor, RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.augmentations import Augmentation, Camera, Transform
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.mixes import CHANGES, mix_against
-from sb3_visgen.common.observations import map_entries, to_entries, to_tensors
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.observations.entries import map_entries, to_entries, to_tensors
 from tests.support.models import BUILT_IN, NoiseEnv, extractor_kwargs, pixel_model
 from tests.support.observations import HEIGHT, WIDTH, StillEnv, scene
 

@@ -16,15 +16,24 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from sb3_visgen import AccelerationCallback, CNSNExtractor, DrQ, DrQv2, NetRandPPO, VisGenExtractor, export_agent, layers
+from sb3_visgen import (
+    AccelerationCallback,
+    CNSNExtractor,
+    DrQ,
+    DrQv2,
+    NetRandPPO,
+    VisGenExtractor,
+    devices,
+    export_agent,
+    layers,
+)
+from sb3_visgen.adapters.model_files import read_model_data
+from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.algorithms.graph_rules import modules_of, runs_unknown_code
 from sb3_visgen.augmentations import Background
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import build
-from sb3_visgen.common import random_streams
-from sb3_visgen.common.hardware import has_fast_bfloat16
-from sb3_visgen.common.model_files import read_model_data
-from sb3_visgen.common.policy_adapter import adapt
-from sb3_visgen.extractors.augmenter import ObservationAugmenter
+from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.methods.kernels import RandomLayers
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
 from tests.support.fake_cuda import FakeGraph, HostWatcher, fake_cuda_graphs
@@ -50,7 +59,7 @@ def fresh_compiler():
 
 @pytest.fixture
 def traced(monkeypatch):
-    monkeypatch.setattr(random_streams, "_is_capturing", lambda device: True)
+    monkeypatch.setattr(devices, "_is_capturing", lambda device: True)
 
 
 def n_distinct(outputs):
@@ -287,7 +296,7 @@ def test_a_background_learns_its_scenery_in_traced_passes(how):
         run = partial(th.compile(augmenter, backend="eager", fullgraph=True), images)
     else:
         augmenter(images)
-        with random_streams.rehearsing_capture(), FakeGraph() as graph:
+        with devices.rehearsing_capture(), FakeGraph() as graph:
             augmenter(images)
         run = graph.replay
     for _ in range(64):

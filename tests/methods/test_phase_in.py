@@ -9,7 +9,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_visgen import CNSNExtractor, CrossNormWarmupCallback, RobustTrainingCallback
-from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.methods.phase_in import LearningCurve
 from tests.support.models import Probe, SideEnv, extractor_kwargs, noise_envs
 

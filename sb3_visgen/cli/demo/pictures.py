@@ -3,16 +3,16 @@
 from functools import partial
 from pathlib import Path
 
-from sb3_visgen.common.files import atomic_write
-from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation import Comparison, GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation.evaluate import VIDEO_LENGTH
+from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report.figures import overview
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
 from sb3_visgen.experiments.report.runs import find_runs
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.sweeps.job import Job
+from sb3_visgen.storage.files import atomic_write
 
 
 def _agent(job: Job) -> Agent:

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import as_count, as_number, check_choice
+from sb3_visgen.checks import as_count, as_number, check_choice
 from sb3_visgen.envs.carla.session import TICK_SECONDS, Session
 from sb3_visgen.envs.requirements import CARLA
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sb3_visgen.common.checks import as_count
-from sb3_visgen.common.triton_import import import_triton
+from sb3_visgen.checks import as_count
 from sb3_visgen.envs.requirements import GL_REMEDY, Requirements, has_display, has_library
+from sb3_visgen.triton_import import import_triton
 
 _MAX_IMAGE_SIZE = 2048
 # In smaller images, thin limbs fall between the pixels without multisampling.

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.mujoco import dmc_looks
 from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import check_choice
+from sb3_visgen.checks import check_choice
 from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control
 from sb3_visgen.envs.mujoco.textures import texture_png
 from sb3_visgen.envs.requirements import MUJOCO

@@ -5,7 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from sb3_visgen.common.checks import as_count, check_choice
+from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.envs.procgen.env import N_ACTIONS, ProcgenEnv
 from sb3_visgen.envs.procgen.pools import Pool
 from sb3_visgen.envs.procgen.themed import Theme, ThemedPool

@@ -10,15 +10,15 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from torch import nn
 from typing_extensions import Unpack
 
-from sb3_visgen.common.checks import as_number
-from sb3_visgen.common.images import Layout, check_layout
-from sb3_visgen.common.observations import from_entries, space_entries, to_entries
-from sb3_visgen.common.policy_adapter import adapt
-from sb3_visgen.common.temporary import eval_mode
+from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.checks import as_number
 from sb3_visgen.evaluation.analysis.decision import as_batch
 from sb3_visgen.evaluation.layouts import model_images
 from sb3_visgen.evaluation.matching import unwrap_model
 from sb3_visgen.evaluation.playing import hook_every_module, policy_of
+from sb3_visgen.observations.entries import from_entries, space_entries, to_entries
+from sb3_visgen.observations.options import Layout, check_layout
+from sb3_visgen.patching import eval_mode
 
 
 def grad_cam(model: PolicyPredictor, observations: Any, min_size: int = 1) -> np.ndarray:

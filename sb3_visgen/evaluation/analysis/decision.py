@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sb3_visgen.common.observations import map_entries
-from sb3_visgen.common.torch_agents import check_torch_weights
+from sb3_visgen.adapters.torch_weights import check_torch_weights
+from sb3_visgen.observations.entries import map_entries
 
 
 def as_batch(policy: Any, observations: Any) -> Any:

@@ -11,14 +11,14 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from torch import nn
 from typing_extensions import Unpack
 
-from sb3_visgen.common.checks import as_count
-from sb3_visgen.common.images import Layout
-from sb3_visgen.common.policy_adapter import adapt
+from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.checks import as_count
 from sb3_visgen.evaluation.analysis.decision import as_batch
 from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import Step, hook_every_module, open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.sources import Envs, env_sources
+from sb3_visgen.observations.options import Layout
 
 
 class _Recording:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_visgen.common.observations import take_rows, to_entries
 from sb3_visgen.evaluation import analysis, evaluate_generalization
 from sb3_visgen.evaluation.layouts import model_images
 from sb3_visgen.evaluation.playing import EnvSource
 from sb3_visgen.experiments.evaluating.analysis_figure import draw_analyses
 from sb3_visgen.layers.random import random_layers
+from sb3_visgen.observations.entries import take_rows, to_entries
 
 _MAX_LOOKS = 6
 _MAX_MC_EPISODES = 30

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
-from sb3_visgen.common.images import ImageShape
-from sb3_visgen.common.observations import take_rows
-from sb3_visgen.common.pictures import picture
+from sb3_visgen.observations.entries import take_rows
+from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.pictures import picture
 
 
-def _draw_maps(figure: SubFigure, image: ImageShape, looks: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
+def _draw_maps(figure: SubFigure, image: ImageSpec, looks: dict[str, Any], maps: dict[str, np.ndarray]) -> None:
     figure.suptitle("Grad-CAM of the state where the seen map is sharpest")
     step = int(next(iter(maps.values())).max((1, 2)).argmax())
     for axes, (name, observations) in zip(figure.subplots(1, len(looks), squeeze=False)[0], looks.items(), strict=True):
@@ -23,7 +23,7 @@ def _draw_maps(figure: SubFigure, image: ImageShape, looks: dict[str, Any], maps
 
 
 def draw_analyses(
-    image: ImageShape,
+    image: ImageSpec,
     looks: dict[str, Any],
     maps: dict[str, np.ndarray],
     points: dict[str, np.ndarray],

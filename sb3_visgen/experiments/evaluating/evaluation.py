@@ -8,9 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sb3_visgen.common.checks import check_choice
-from sb3_visgen.common.files import atomic_write, check_writable, write_text
-from sb3_visgen.common.images import find_image_keys
+from sb3_visgen.checks import check_choice
 from sb3_visgen.envs import VisualShift
 from sb3_visgen.envs.effects import SHIFTS
 from sb3_visgen.envs.procgen.themed import reuse_servers
@@ -26,6 +24,8 @@ from sb3_visgen.experiments.evaluating.result_files import choose_files, make_ro
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.own_files import record_as_own, sha256_of
 from sb3_visgen.methods import MonteCarloPredictor
+from sb3_visgen.observations.spec import find_image_keys
+from sb3_visgen.storage.files import atomic_write, check_writable, write_text
 
 # The room that must be free before an evaluation begins
 _FILE_BYTES, _VIDEO_BYTES = 2**20, 20 * 2**20

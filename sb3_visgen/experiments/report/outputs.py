@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from sb3_visgen.common.files import check_writable
+from sb3_visgen.storage.files import check_writable
 
 COLUMNS = ["env", "method", "seed", "steps", "split", "episodes", "return", "success_rate", "data", "run"]
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import jinja2
 
-from sb3_visgen.common.files import write_text
-from sb3_visgen.common.tables import Table, to_csv
 from sb3_visgen.evaluation.display import data_url
+from sb3_visgen.evaluation.tables import Table, to_csv
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report import tables as make
 from sb3_visgen.experiments.report.figures import chart
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
 from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs
 from sb3_visgen.experiments.report.runs import Run, find_runs
+from sb3_visgen.storage.files import write_text
 
 
 def _first_picture(runs: list[Run], name: str) -> str | None:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sb3_visgen.common.files import walk_files
-from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.own_files import EARLIER, sha256_of
 from sb3_visgen.experiments.sweeps.job import FAILURE_FILE, JOB_FILE
+from sb3_visgen.storage.files import walk_files
 
 # The settings of `eval`, beyond those that `Run.setup` spells out, which change what is measured
 _EVAL_SETTINGS = ("wrappers", "layout", "shift_options")

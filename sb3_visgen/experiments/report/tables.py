@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import yaml
 
-from sb3_visgen.common.tables import Table, with_interval
 from sb3_visgen.evaluation import SplitResult
 from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean, student_interval
+from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.experiments.report.runs import Run
 
 Methods = dict[str, list[Run]]

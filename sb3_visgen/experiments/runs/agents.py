@@ -16,10 +16,8 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, is_vecenv_wrapped
 
-from sb3_visgen.common.files import atomic_write
-from sb3_visgen.common.images import find_image_keys
-from sb3_visgen.common.kept_statistics import NO_STATISTICS, Normalization
-from sb3_visgen.common.model_files import load_without_replay, read_model_data, with_zip_suffix
+from sb3_visgen.adapters.model_files import load_without_replay, read_model_data, with_zip_suffix
+from sb3_visgen.adapters.statistics import NO_STATISTICS, Normalization
 from sb3_visgen.envs.shift import as_env
 from sb3_visgen.envs.vec_layers import complete
 from sb3_visgen.evaluation.matching import vectorize
@@ -27,6 +25,8 @@ from sb3_visgen.experiments.runs.algorithms import algorithm_of
 from sb3_visgen.experiments.runs.gym_files import gym_spaces, load_statistics
 from sb3_visgen.experiments.runs.settings import read_settings
 from sb3_visgen.experiments.runs.user_code import WrapperSpec, env_factory, load_wrappers
+from sb3_visgen.observations.spec import find_image_keys
+from sb3_visgen.storage.files import atomic_write
 
 _ROBUST_FILE = "robustify.json"
 # What the zoo writes in a run's inner folder

@@ -10,8 +10,8 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import json_to_data
 
+from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.algorithms import DrQ, DrQv2, NetRandPPO, NetRandSAC
-from sb3_visgen.common.model_files import read_model_data
 
 # A model file does not name its algorithm. The first whose attributes are all in the file is taken. DDPG is TD3.
 _IDENTIFYING_ATTRIBUTES: list[tuple[type[BaseAlgorithm], set[str]]] = [

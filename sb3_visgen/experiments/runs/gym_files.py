@@ -14,7 +14,7 @@ from stable_baselines3.common import base_class
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.adapters.model_files import read_model_data
 
 
 class _Unpickler(pickle.Unpickler):

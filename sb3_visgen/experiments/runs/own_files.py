@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from sb3_visgen.common.files import write_text
+from sb3_visgen.storage.files import write_text
 
 # What the name of a file gains when it is set aside, before a number
 EARLIER = "_earlier"

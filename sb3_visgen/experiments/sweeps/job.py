@@ -9,15 +9,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sb3_visgen.common.checks import stable_repr
-from sb3_visgen.common.files import write_text
-from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.sweeps.processes import LOG_FILE, Processes, wait_for_orphans
 from sb3_visgen.experiments.sweeps.steps import DEFAULT_EPISODES, Steps
 from sb3_visgen.experiments.training.checkpoint import CHECKPOINT_FILE
 from sb3_visgen.experiments.training.configs import algo_of, find_entry, read_entries
+from sb3_visgen.storage.files import write_text
+from sb3_visgen.storage.settings import stable_repr
 
 JOB_FILE = "job.json"
 FAILURE_FILE = "failure.txt"

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from sb3_visgen.common.files import write_text
 from sb3_visgen.evaluation import GeneralizationResult
+from sb3_visgen.storage.files import write_text
 
 DEFAULT_EPISODES = 100
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from sb3_visgen.common.temporary import exit_on_sigterm
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.processes import Processes
 from sb3_visgen.experiments.training.configs import algo_of, find_config
+from sb3_visgen.storage.signals import exit_on_sigterm
 
 
 def paper_sweeps() -> dict[str, list[str]]:

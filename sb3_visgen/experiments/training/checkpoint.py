@@ -18,8 +18,8 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_visgen.common.files import atomic_write, discard, discard_drafts
-from sb3_visgen.common.model_files import model_bytes
+from sb3_visgen.adapters.model_files import model_bytes
+from sb3_visgen.storage.files import atomic_write, discard, discard_drafts
 
 CHECKPOINT_FILE = "checkpoint.zip"
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"

@@ -8,12 +8,12 @@ from typing import Any
 import yaml
 from filelock import BaseFileLock, FileLock, Timeout
 
-from sb3_visgen.common.files import write_text
-from sb3_visgen.common.model_files import read_model_data
+from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.settings import as_saved
 from sb3_visgen.experiments.training.checkpoint import CHECKPOINT_FILE
 from sb3_visgen.experiments.training.hyperparams import parse_yaml_scalars
+from sb3_visgen.storage.files import write_text
 
 # Flags that leave the weights alone but decide what else a run saves. They may change until it has finished.
 _OUTPUT_FLAGS = ("eval_freq", "eval_episodes", "eval_env_kwargs", "save_freq", "save_replay_buffer")

@@ -10,8 +10,8 @@ from pathlib import Path
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_visgen.common.files import atomic_write, check_writable
-from sb3_visgen.common.model_files import model_bytes, save_model
+from sb3_visgen.adapters.model_files import model_bytes, save_model
+from sb3_visgen.storage.files import atomic_write, check_writable
 
 # For the small files beside the model, and for what the model file gains in training, such as its last observations
 _SPARE_BYTES = 2**20

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_visgen.common.checks import NAN_ADVICE
-from sb3_visgen.common.observations import to_entries
-from sb3_visgen.common.temporary import on_stop_signal
+from sb3_visgen.checks import NAN_ADVICE
+from sb3_visgen.observations.entries import to_entries
+from sb3_visgen.storage.signals import on_stop_signal
 
 # Unless every rollout is to be saved, saving takes at most this share of the time.
 _MAX_SAVING_SHARE = 0.05

@@ -15,7 +15,6 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_visgen.common.checks import stable_repr
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from sb3_visgen.experiments.training.configs import find_entry
 from sb3_visgen.experiments.training.earlier import check_finished, find_earlier_run, lock_run, record_flags, refuse_changes
@@ -29,6 +28,7 @@ from sb3_visgen.experiments.training.hyperparams import (
     validate_env_kwargs,
 )
 from sb3_visgen.experiments.training.zoo import ALGOS
+from sb3_visgen.storage.settings import stable_repr
 
 _STOCK_REPLAY_WARNING = "This system does not have apparently enough memory"
 

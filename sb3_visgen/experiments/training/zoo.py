@@ -12,8 +12,8 @@ from rl_zoo3 import ALGOS
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 from sb3_visgen.algorithms import DrQ, DrQv2
-from sb3_visgen.common.temporary import patch
 from sb3_visgen.experiments.runs.gym_files import loading_without_gym
+from sb3_visgen.patching import patch
 
 # The modules that number runs
 _RUN_COUNTERS = ("rl_zoo3.exp_manager", "rl_zoo3.utils", "stable_baselines3.common.utils")

@@ -1,0 +1,204 @@
+"""Apply augmentations to whole observations, whatever the layout of their images."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from sb3_visgen.augmentations import Augmentation, Transform
+from sb3_visgen.augmentations.masks import add_mask, background_planes, drop_mask, mask_reader
+from sb3_visgen.augmentations.spec import AugmentationSpec, build, changes_acting, keep_geometry, parts_of
+from sb3_visgen.devices import is_traced
+from sb3_visgen.observations.color_check import ColorCheck
+from sb3_visgen.observations.entries import ONLY_KEY, from_entries, space_entries, space_shapes, to_dtype, to_entries
+from sb3_visgen.observations.image import ImageSpec, is_byte_image
+from sb3_visgen.observations.options import layout_options
+from sb3_visgen.observations.scale import ColorScale
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.randomness import uniform
+
+# Wrong units show at once. Later checks would only make a GPU wait.
+_CHECKED_BATCHES = 100
+
+
+class _ImageAugmenter(nn.Module):
+    """Runs its own copy of the steps on one image. Depth and segmentations get only those that move pixels."""
+
+    _dtype = th.float32
+    _n_checked = 0
+
+    def __init__(self, shape: ImageSpec, steps: list[Augmentation], scaled: bool, dtype: th.dtype) -> None:
+        super().__init__()
+        recolors = bool(shape.n_colors) and not all(step.geometric for step in steps)
+        self.shape = shape
+        self.scale = ColorScale(shape, *shape.color_range(scaled)) if recolors else None
+        if self.scale is not None:
+            shape.warn_if_ambiguous()
+            self._check_colors = ColorCheck(shape, (self.scale.black, self.scale.white))
+        if shape.is_all_color and shape.space.dtype == np.uint8:
+            self._dtype = dtype  # Depth and floats may need more than eight bits.
+        has_mask = recolors and mask_reader(steps) is not None
+        # Not submodules: whatever state they have must stay out of optimizers and saved weights.
+        self.steps = build(steps, shape.frame_channels + has_mask, steps[0].rng)
+        if not shape.n_colors:
+            self.steps = keep_geometry(self.steps, keep_values=True)
+        self._inspect_steps()
+
+        low, high = shape.bounds()
+        for step in keep_geometry(self.steps):
+            low, high = step.evaluate(low), step.evaluate(high)
+        self.output_space = shape.space
+        if low.shape[2:] != (shape.height, shape.width):
+            bounds = [to_dtype(shape.from_planes(bound)[0].numpy(), shape.space.dtype) for bound in (low, high)]
+            self.output_space = spaces.Box(bounds[0], bounds[1], dtype=cast(Any, shape.space.dtype))
+
+    def _inspect_steps(self) -> None:
+        self._changes_acting = changes_acting(self.steps)
+        self._readers = [reader] if (reader := mask_reader(self.steps)) is not None else []
+
+    def forward(self, images: th.Tensor, draws: Sequence[th.Tensor], segmentation: th.Tensor | None) -> th.Tensor:
+        if not self.training:
+            return self._for_acting(images) if self._changes_acting else images
+        if not is_traced(images.device) and self._n_checked < _CHECKED_BATCHES:
+            self.check(images)
+            self._n_checked += 1
+        x = self.to_unit(images, segmentation)
+        for part in parts_of(self.steps):
+            part.observe(x)
+        for step, own in zip(self.steps, draws, strict=True):
+            x = step(x, own)
+        return self.from_unit(x)
+
+    def _for_acting(self, images: th.Tensor) -> th.Tensor:
+        x = self.to_unit(images, None)
+        for step in self.steps:
+            x = step.evaluate(x)
+        return self.from_unit(x)
+
+    def check(self, images: th.Tensor) -> None:
+        if self.scale is not None and not (images.dtype == th.uint8 and self.scale.white == 255):
+            self._check_colors(images)
+
+    def to_unit(self, images: th.Tensor, segmentation: th.Tensor | None) -> th.Tensor:
+        """Planes as the steps take them. Bytes that only move stay bytes."""
+        if self.scale is None:
+            return self.shape.to_planes(images if images.dtype == th.uint8 else images.float())
+        x, n_frames = self.scale.to_unit(self.shape.to_planes(images.to(self._dtype))), self.shape.n_frames
+        for reader in self._readers:
+            x = add_mask(x, background_planes(reader, segmentation, x, n_frames) if self.training else None, n_frames)
+        return x
+
+    def from_unit(self, x: th.Tensor) -> th.Tensor:
+        x = drop_mask(x, self.shape.n_frames) if self._readers else x
+        return self.shape.from_planes(x if self.scale is None else self.scale.from_unit(x))
+
+    def _apply(self, fn: Callable[[th.Tensor], th.Tensor], recurse: bool = True) -> "_ImageAugmenter":
+        nn.ModuleList(self.steps)._apply(fn)  # What `to` calls
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "scale" not in state:  # From a policy that version 0.1.0 pickled whole
+            self.shape = state["_shape"]
+            self.scale = None if state["_geometric"] else ColorScale(self.shape, state["_low"], state["_high"])
+            self._inspect_steps()
+
+
+class ObservationAugmenter(nn.Module):
+    """
+    Augments each image of a batch of observations, and keeps its layout and range. Other entries pass through.
+
+    Colour changes touch only colour. If there is depth or a segmentation, all images move together.
+
+    :param space: The observation space
+    :param spec: The augmentations
+    :param rng: Source of all random draws
+    :param scaled: Whether observations have been through SB3's preprocessing, which divides images by 255
+    :param layout: Any arguments, of which those that describe the observation are read
+    :param may_crop: Whether the output may be smaller than the input
+    :param repeatable: Whether a row's draws must give the same change in any batch
+    :param dtype: The precision in which images of bytes are changed
+    """
+
+    _mask_key: str | None = None
+    # The steps for which every image takes the draws of the first
+    _shared: Sequence[int] = ()
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        spec: AugmentationSpec,
+        rng: np.random.Generator,
+        scaled: bool = False,
+        layout: Mapping[str, Any] | None = None,
+        may_crop: bool = False,
+        repeatable: bool = False,
+        dtype: th.dtype = th.float32,
+    ) -> None:
+        super().__init__()
+        steps, entries = build(spec, 3, rng), space_entries(space)
+        for part in parts_of(steps):
+            if repeatable and isinstance(part, Transform):
+                part.per_sample = True
+        self._mask_key = mask = cast(str | None, getattr(mask_reader(steps), "mask", None))
+        observed = ObservationSpec.infer(space, **layout_options(layout), mask=mask) if steps else ObservationSpec(space, {})
+        shapes = observed.images
+        if steps and not shapes.keys() - {mask}:
+            raise ValueError(f"Augmentations need an image, and found none in {space}. Turn them off, or set `image_keys`.")
+        if not (all(step.geometric for step in steps) or any(shape.n_colors for shape in shapes.values())):
+            kinds = ", ".join(f"{key!r} as {shape.kind}" for key, shape in shapes.items())
+            warnings.warn(
+                f"Colour augmentations have nothing to change, as they see {kinds}. "
+                "If that is a picture, set `depth_keys` and `segmentation_keys` to lists without it.",
+                stacklevel=2,
+            )
+        if observed.moves_together:
+            self._shared = [index for index, step in enumerate(steps) if any(part.geometric for part in parts_of([step]))]
+        augmenters = {key: _ImageAugmenter(shape, steps, scaled, dtype) for key, shape in shapes.items()}
+        if mask in augmenters and augmenters[mask].output_space.shape != entries[mask].shape:
+            del augmenters[mask]  # Saved agents have a network for its whole size.
+        self._keys = list(augmenters)
+        self.images: Any = nn.ModuleList(augmenters.values())
+        self.augmentations: list[Augmentation] = [step for augmenter in augmenters.values() for step in augmenter.steps]
+
+        self._mask_scale = 255 if mask in entries and scaled and is_byte_image(entries[mask]) else 1
+        stacks = [shape.n_frames for shape in shapes.values() if shape.n_colors]
+        # The number of frames to stack, of a segmentation that the caller must supply
+        self.masks_from_info = {mask: stacks[0]} if mask and mask not in entries and stacks else {}
+        entries |= {key: augmenter.output_space for key, augmenter in augmenters.items()}
+        self.output_space = spaces.Dict(list(entries.items())) if isinstance(space, spaces.Dict) else entries[ONLY_KEY]
+        if not may_crop and space_shapes(self.output_space) != space_shapes(space):
+            raise ValueError("This augmentation must keep the image's size. Use `shift` in place of `crop`.")
+
+    def prepare(self) -> None:
+        for part in parts_of(self.augmentations):
+            part.prepare()
+
+    def forward(self, observations: Any, draws: Sequence[th.Tensor] | None = None, info: Mapping[str, Any] = {}) -> Any:
+        """``draws`` repeats a change: one result of ``sample`` for each of ``augmentations``."""
+        entries, segmentation = to_entries(observations), None
+        if self.training and self._keys:
+            segmentation, first = self.segmentation(entries, info), entries[self._keys[0]]
+            if draws is None:
+                draws = [uniform(step.rng, (len(first), 1 + step.n_draws), first.device) for step in self.augmentations]
+        for key, augmenter, own in self.by_image(draws or ()):
+            entries[key] = augmenter(entries[key], own, segmentation)
+        return from_entries(entries, observations)
+
+    def by_image(self, draws: Sequence[th.Tensor] = ()) -> list[tuple[str, _ImageAugmenter, list[th.Tensor]]]:
+        """Each image's key, its augmenter, and the draws that it takes."""
+        n = len(draws) // max(len(self._keys), 1)
+        return [
+            (key, self.images[image], [draws[step if step in self._shared else image * n + step] for step in range(n)])
+            for image, key in enumerate(self._keys)
+        ]
+
+    def segmentation(self, entries: Mapping[str, Any], info: Mapping[str, Any]) -> th.Tensor | None:
+        """The one that the backgrounds name, before anything moves."""
+        if self._mask_key is None or self._mask_key not in entries:
+            return info.get(self._mask_key or "")
+        return (entries[self._mask_key].float() * self._mask_scale).round()

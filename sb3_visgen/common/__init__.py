@@ -1,1 +1,0 @@
-"""Helpers that several parts of the package share. None is public."""

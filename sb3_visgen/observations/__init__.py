@@ -1,0 +1,1 @@
+"""What an observation holds, worked out once. Nothing here imports SB3."""

@@ -1,0 +1,1 @@
+"""Read users' files, and keep their work safe on disk. Nothing here imports SB3."""

@@ -1,0 +1,111 @@
+"""Read a user's folder of photos and videos."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from sb3_visgen.storage.files import walk_files
+
+_HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".avif", *_HEIF_SUFFIXES)
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".gif")
+# What data sets, file browsers and photo libraries keep beside pictures
+_NOTE_SUFFIXES = ("", ".txt", ".md", ".json", ".csv", ".xml", ".yml", ".yaml", ".db", ".ini", ".aae", ".xmp")
+
+
+def _natural_order(path: Path) -> list[tuple[str, int]]:
+    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", path.as_posix())]
+
+
+def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...]) -> list[Path]:
+    """
+    The files under ``folder`` with one of the suffixes, ``video2`` before ``video10``.
+
+    Hidden files and notes are left out, and any other file with a warning.
+    """
+    folder = Path(folder).expanduser()
+    if not folder.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder.")
+    files, skipped = [], []
+    for path in walk_files(folder):
+        if path.suffix.lower() in suffixes:
+            files.append(path)
+        elif path.suffix.lower() not in _NOTE_SUFFIXES or not path.exists():
+            skipped.append(path.name)
+    if not files:
+        raise FileNotFoundError(f"{folder} holds no file ending in {', '.join(suffixes)}.")
+    if skipped:
+        examples = ", ".join(skipped[:3]) + " and others" * (len(skipped) > 3)
+        warnings.warn(
+            f"Leaving out {len(skipped)} files of {folder}: {examples}. Only {', '.join(suffixes)} are read.", stacklevel=2
+        )
+    return sorted(files, key=_natural_order)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Decoders raise many types, and few name the file.
+        raise OSError(f"Cannot read {path}: {error}") from error
+
+
+def _to_8_bits(photo: Image.Image) -> Image.Image:
+    """Pillow would clip, not scale. Floats and 32-bit integers do not say what white is, so the brightest value decides."""
+    values = np.asarray(photo, np.float32)
+    low, high = values.min(), values.max()
+    for white in (65535,) if photo.mode.startswith("I;16") else (1, 255, 65535):
+        if -high / 2 <= low and high <= 1.5 * white:  # Sharpening and resizing overshoot.
+            return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    raise ValueError(f"its values go from {low:g} to {high:g}, and not from 0 to 1, 255 or 65535")
+
+
+def read_photo(path: Path, min_side: int) -> Image.Image:
+    """An upright RGB photo, shrunk until its shorter side is about ``min_side``."""
+    if path.suffix.lower() in _HEIF_SUFFIXES:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+    with _reading(path), Image.open(path) as file:
+        file.draft("RGB", (min_side, min_side))
+        photo = ImageOps.exif_transpose(file)
+        if photo.mode.startswith(("I", "F")):
+            photo = _to_8_bits(photo)
+        photo = (photo.convert("RGBA") if photo.mode == "P" else photo).convert("RGB")
+    return photo.reduce(max(min(photo.size) // min_side, 1))
+
+
+def _upright(frame: Any, height: int, width: int) -> np.ndarray:
+    """Cameras store their sensor's picture, and a matrix that turns or mirrors it: (x, y) goes to (ax + cy, bx + dy)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels = frame.to_ndarray(format="rgb24", width=height, height=width, interpolation="BILINEAR").swapaxes(0, 1)
+        across, down = c, b
+    else:
+        pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="BILINEAR")
+        across, down = a, d
+    return np.ascontiguousarray(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
+
+
+def loop_video(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
+    """Upright, resized RGB frames, for ever. One frame is in memory at a time."""
+    import av
+
+    while True:
+        # Titles and comments may be in any encoding.
+        with _reading(path), av.open(str(path), metadata_errors="ignore") as container:
+            if not container.streams.video:
+                raise ValueError("it has no video track")
+            frame = None
+            for frame in container.decode(video=0):
+                yield _upright(frame, height, width)
+            if frame is None:
+                raise ValueError("it has no frames")
