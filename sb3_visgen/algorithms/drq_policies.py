@@ -18,6 +18,8 @@ from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.backbones.convnets import layer_norm_head
 from sb3_visgen.extractors import VisGenExtractor
+from sb3_visgen.observations.options import layout_options
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.optimizers import SoapAdam
 from sb3_visgen.randomness import RandomStream
 
@@ -152,7 +154,10 @@ class PixelPolicy(BasePolicy):
         self.augmentation = [augmentation] if isinstance(augmentation, nn.Module) else augmentation  # No submodule
         self.stream = RandomStream("weak_view")
         self.augmenter = ObservationAugmenter(
-            observation_space, augmentation, self.stream.rng, layout=features_extractor_kwargs, may_crop=True
+            ObservationSpec.infer(observation_space, **layout_options(features_extractor_kwargs)),
+            augmentation,
+            self.stream.rng,
+            may_crop=True,
         )
         self.features_extractor = features_extractor_class(self.augmenter.output_space, **self.features_extractor_kwargs)
 

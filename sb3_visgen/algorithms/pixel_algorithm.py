@@ -31,6 +31,7 @@ from sb3_visgen.extractors.extractor import without_noise
 from sb3_visgen.extractors.options import parse_options
 from sb3_visgen.observations.entries import space_shapes
 from sb3_visgen.observations.options import layout_options
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode
 from sb3_visgen.randomness import RandomStream
 
@@ -115,7 +116,7 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         weak, strong, soda_rng = (stream.rng for stream in self._streams)
 
         def make(space: spaces.Space, spec: AugmentationSpec, rng: Any, may_crop: bool = False) -> ObservationAugmenter:
-            return ObservationAugmenter(space, spec, rng, layout=layout, may_crop=may_crop).to(self.device)
+            return ObservationAugmenter(ObservationSpec.infer(space, **layout), spec, rng, may_crop=may_crop).to(self.device)
 
         if layout != layout_options(policy.features_extractor_kwargs):  # Or else the policy has made the same.
             policy.augmenter = make(self.observation_space, policy.augmentation, weak, may_crop=True).train(policy.training)

@@ -16,7 +16,6 @@ from sb3_visgen.devices import is_traced
 from sb3_visgen.observations.color_check import ColorCheck
 from sb3_visgen.observations.entries import ONLY_KEY, from_entries, space_entries, space_shapes, to_dtype, to_entries
 from sb3_visgen.observations.image import ImageSpec, is_byte_image
-from sb3_visgen.observations.options import layout_options
 from sb3_visgen.observations.scale import ColorScale
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.randomness import uniform
@@ -114,11 +113,10 @@ class ObservationAugmenter(nn.Module):
 
     Colour changes touch only colour. If there is depth or a segmentation, all images move together.
 
-    :param space: The observation space
+    :param observed: What the observations hold
     :param spec: The augmentations
     :param rng: Source of all random draws
     :param scaled: Whether observations have been through SB3's preprocessing, which divides images by 255
-    :param layout: Any arguments, of which those that describe the observation are read
     :param may_crop: Whether the output may be smaller than the input
     :param repeatable: Whether a row's draws must give the same change in any batch
     :param dtype: The precision in which images of bytes are changed
@@ -130,23 +128,23 @@ class ObservationAugmenter(nn.Module):
 
     def __init__(
         self,
-        space: spaces.Space,
+        observed: ObservationSpec,
         spec: AugmentationSpec,
         rng: np.random.Generator,
         scaled: bool = False,
-        layout: Mapping[str, Any] | None = None,
         may_crop: bool = False,
         repeatable: bool = False,
         dtype: th.dtype = th.float32,
     ) -> None:
         super().__init__()
+        space = observed.space
         steps, entries = build(spec, 3, rng), space_entries(space)
         for part in parts_of(steps):
             if repeatable and isinstance(part, Transform):
                 part.per_sample = True
         self._mask_key = mask = cast(str | None, getattr(mask_reader(steps), "mask", None))
-        observed = ObservationSpec.infer(space, **layout_options(layout), mask=mask) if steps else ObservationSpec(space, {})
-        shapes = observed.images
+        observed = observed.with_segmentation(mask)
+        shapes = observed.images if steps else {}
         if steps and not shapes.keys() - {mask}:
             raise ValueError(f"Augmentations need an image, and found none in {space}. Turn them off, or set `image_keys`.")
         if not (all(step.geometric for step in steps) or any(shape.n_colors for shape in shapes.values())):

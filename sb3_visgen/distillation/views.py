@@ -69,12 +69,13 @@ class Views:
                     entries[key] = spaces.Box(0, 255, shape, np.uint8)
         self.space = spaces.Dict(list(entries.items())) if isinstance(space, spaces.Dict) else entries[ONLY_KEY]
         options: dict[str, Any] = {
-            "layout": layout,
             "repeatable": adapt(student and student.policy).recurrent,
             "dtype": dtype,
             "may_crop": may_crop,
         }
-        self.augmenter = ObservationAugmenter(self.space, spec, np.random.default_rng(seed), **options).to(self.device)
+        self.augmenter = ObservationAugmenter(
+            ObservationSpec.infer(self.space, **layout), spec, np.random.default_rng(seed), **options
+        ).to(self.device)
         self.augmenter.prepare()
         self.labels = ImageLabels(self.augmenter)
 

@@ -157,7 +157,8 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         self._stream = RandomStream("extractor")
         rng = self._stream.rng
         layout = layout_options(locals())
-        self.augmenter = ObservationAugmenter(observation_space, augmentation, rng, scaled=True, layout=layout, may_crop=True)
+        observed = ObservationSpec.infer(observation_space, **layout)
+        self.augmenter = ObservationAugmenter(observed, augmentation, rng, scaled=True, may_crop=True)
         entries = space_entries(self.augmenter.output_space)
         shapes = ObservationSpec.infer(self.augmenter.output_space, **layout).images
         self._image_keys = list(shapes)

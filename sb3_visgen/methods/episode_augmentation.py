@@ -18,6 +18,7 @@ from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import from_entries, map_entries, take_rows, to_dtype, to_entries, to_tensors
 from sb3_visgen.observations.options import Layout, check_layout
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.randomness import named_rng
 
 
@@ -82,7 +83,9 @@ class EpisodeAugmentationCallback(AttachedCallback):
                 f"{type(model).__name__} would keep these observations. Set the extractor's `augmentation` instead."
             )
         rng, layout = named_rng("episodes", model.num_timesteps), model_layout(model, self.layout)
-        augmenter = ObservationAugmenter(model.observation_space, self.augmentation, rng, layout=layout, repeatable=True)
+        augmenter = ObservationAugmenter(
+            ObservationSpec.infer(model.observation_space, **layout), self.augmentation, rng, repeatable=True
+        )
         self._env = _AugmentedEnv(self.training_env, augmenter.to(model.device), model.device)
         self._env.show(model._last_obs, np.ones(model.n_envs, dtype=bool))
 

@@ -113,7 +113,11 @@ class PairedLossCallback(AttachedCallback):
         self._image_keys = list(ObservationSpec.infer(space, **layout).images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
         self._augmenter = ObservationAugmenter(
-            space, self.augmentation, self._rng, policy.normalize_images, layout, repeatable=self._adapter.recurrent
+            ObservationSpec.infer(space, **layout),
+            self.augmentation,
+            self._rng,
+            policy.normalize_images,
+            repeatable=self._adapter.recurrent,
         )
         self._augmenter.to(policy.device).prepare()
 

@@ -1,7 +1,7 @@
 """The one description of an observation, and how it is inferred."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gymnasium import spaces
@@ -10,6 +10,7 @@ from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.observations.entries import space_entries
 from sb3_visgen.observations.image import ImageSpec, ValueRange
 from sb3_visgen.observations.kinds import COLOR, DEPTH, SEGMENTATION, is_rgbd, kind_by_name, kind_by_values
+from sb3_visgen.observations.normalization import Standardization
 
 MIN_IMAGE_SIDE = 16
 
@@ -19,12 +20,14 @@ class ObservationSpec:
     """
     What each entry of an observation holds. :meth:`infer` makes one.
 
-    :param space: The observation space
+    :param space: The observation space, in the env's units
     :param images: Those of its entries that are images, by key
+    :param standardized: The entries that the agent sees in other units, by key
     """
 
     space: spaces.Space
     images: dict[str, ImageSpec]
+    standardized: dict[str, Standardization] = field(default_factory=dict)
 
     @classmethod
     def infer(
@@ -68,6 +71,13 @@ class ObservationSpec:
             else:
                 images[key] = ImageSpec.infer(entry, first, own_channels.get(key), kind, key=key)
         return cls(space, images)
+
+    def with_segmentation(self, key: str | None) -> "ObservationSpec":
+        """The same, except that an image of that key is a segmentation."""
+        if key not in self.images or self.images[key].kind == SEGMENTATION:
+            return self
+        image = ImageSpec.infer(self.images[key].space, self.images[key].channels_first, kind=SEGMENTATION, key=key)
+        return replace(self, images=self.images | {key: image})
 
     @property
     def color_images(self) -> dict[str, ImageSpec]:

@@ -43,7 +43,7 @@ def in_vec_stack(n_stack):
 
 def frame_channels(env, **layout):
     shapes = ObservationSpec.infer(env.observation_space, **model_layout(None, layout, env)).images
-    return {key: shape.frame_channels() for key, shape in shapes.items()}
+    return {key: shape.frame_channels for key, shape in shapes.items()}
 
 
 @pytest.mark.parametrize("n_stack", [3, 4, 6])

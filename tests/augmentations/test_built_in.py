@@ -12,6 +12,7 @@ from sb3_visgen import VisGenExtractor
 from sb3_visgen import augmentations as A
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import build
+from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, extractor_kwargs
 
 
@@ -95,7 +96,9 @@ def test_overlay_blends_evenly_and_keeps_the_aspect_ratio(tmp_path):
 def test_observations_keep_their_layout_and_range(space):
     both = spaces.Dict(camera=space, joints=spaces.Box(-1, 1, (3,)))
     obs = {key: th.tensor(value[None]) for key, value in both.sample().items()}
-    out = ObservationAugmenter(both, [{"shift": {"pad": 0}}, {"inversion": {"p": 1}}], np.random.default_rng(0))(obs)
+    out = ObservationAugmenter(
+        ObservationSpec.infer(both), [{"shift": {"pad": 0}}, {"inversion": {"p": 1}}], np.random.default_rng(0)
+    )(obs)
     assert out["joints"] is obs["joints"]
     th.testing.assert_close(
         out["camera"], float(space.low.min() + space.high.max()) - obs["camera"].float(), atol=1e-4, rtol=0

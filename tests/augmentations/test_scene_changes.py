@@ -13,6 +13,7 @@ from sb3_visgen import ConsistencyCallback, preview_augmentation
 from sb3_visgen.augmentations import JPEG, Background, Blur, Camera, Noise
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.distillation.labels import ImageLabels
+from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import NoiseEnv
 
 
@@ -50,7 +51,9 @@ def test_a_segmentation_decides_and_moves_with_the_image(source):
     mask = (lambda frames: 5 * (frames[:, 2] > 0.8)) if source == "function" else "ids"
     entries = {"image": x} | {"planes": {"ids": ids}, "channels_last": {"ids": ids.movedim(1, 3)}}.get(source, {})
     space = spaces.Dict({key: spaces.Box(0, 1, value.shape[1:]) for key, value in entries.items()})
-    augmenter = ObservationAugmenter(space, ["shift", Background(mask=mask, background_ids=[5])], np.random.default_rng(0))
+    augmenter = ObservationAugmenter(
+        ObservationSpec.infer(space), ["shift", Background(mask=mask, background_ids=[5])], np.random.default_rng(0)
+    )
     draws = [step.sample(8) for step in augmenter.augmentations]
     out, (moved, backgrounds) = (call(entries, draws, {"ids": ids}) for call in (augmenter, ImageLabels(augmenter)))
     is_sky = moved["image"][:, 2::3] > 0.8

@@ -12,6 +12,7 @@ from stable_baselines3 import PPO
 from sb3_visgen import ConsistencyCallback, DrQv2, EpisodeAugmentationCallback, VisGenExtractor, robustify
 from sb3_visgen.augmentations import Augmentation, Compose, OneOf, Recolor, Transform
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import IMAGE, NoiseEnv, extractor_kwargs, noise_envs, pixel_model, run_python, same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:SB3 pickles")
@@ -70,7 +71,7 @@ USES = {
 
 
 def augment(spec, images, space=STACK):
-    return ObservationAugmenter(space, spec, np.random.default_rng(0))(images)
+    return ObservationAugmenter(ObservationSpec.infer(space), spec, np.random.default_rng(0))(images)
 
 
 @pytest.mark.parametrize("use", USES)
@@ -96,7 +97,7 @@ def test_a_foreign_transform_changes_frames_alike_and_samples_differently(librar
         name = {"torchvision": "torchvision.transforms.v2", "kornia": "kornia.augmentation"}[library]
         transform = require(name).ColorJitter(0.5, 0.5, 0.5, 0.2)
     x = th.rand(1, 3, 20, 20).repeat(6, 3, 1, 1)
-    augmenter = ObservationAugmenter(STACK, transform, np.random.default_rng(0))
+    augmenter = ObservationAugmenter(ObservationSpec.infer(STACK), transform, np.random.default_rng(0))
     before, states = x.clone(), (th.get_rng_state(), np.random.get_state()[1].copy())
     out = augmenter(x)
     assert th.equal(out[:, :3], out[:, 6:]) and len(out.unique(dim=0)) == 6 and not th.equal(out, augmenter(x))
@@ -104,7 +105,9 @@ def test_a_foreign_transform_changes_frames_alike_and_samples_differently(librar
 
 
 def test_a_function_s_change_lasts_an_episode():
-    augmenter = ObservationAugmenter(STACK, lambda x: x * th.rand(len(x), 1, 1, 1), np.random.default_rng(0), repeatable=True)
+    augmenter = ObservationAugmenter(
+        ObservationSpec.infer(STACK), lambda x: x * th.rand(len(x), 1, 1, 1), np.random.default_rng(0), repeatable=True
+    )
     x, draws = th.ones(4, *STACK.shape), augmenter.augmentations[0].sample(4)
     assert th.equal(augmenter(x, [draws])[2:3], augmenter(x[2:3], [draws[2:3]]))
 
@@ -127,7 +130,9 @@ def test_observe_sees_the_clean_training_images_only():
         def transform(self, x, draws):
             return x
 
-    augmenter = ObservationAugmenter(IMAGE, [{"inversion": {"p": 1}}, {"one_of": [Watcher()]}], np.random.default_rng(0))
+    augmenter = ObservationAugmenter(
+        ObservationSpec.infer(IMAGE), [{"inversion": {"p": 1}}, {"one_of": [Watcher()]}], np.random.default_rng(0)
+    )
     x = th.randint(256, (2, *IMAGE.shape))
     augmenter(x), augmenter.eval()(x)
     th.testing.assert_close(seen, [x / 255])

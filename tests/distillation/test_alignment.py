@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_visgen import FrontEndExtractor, evaluate_generalization, robustify
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.distillation.labels import ImageLabels
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.alignment import FrameAlignment, _chain, apply_pose, pixel_places
 from tests.support.models import NoiseEnv, noise_envs
 
@@ -51,7 +52,7 @@ def test_every_frame_of_a_stack_and_its_depth_move_back_alike():
 
 def test_the_labels_say_where_each_pixel_came_from():
     spec = [{"one_of": [{"camera": {"rotation": 90}}, {"shift": {"pad": 6}}]}, {"greyout": {"p": 0}}]
-    augmenter = ObservationAugmenter(spaces.Box(0, 1, (3, 20, 30)), spec, np.random.default_rng(0))
+    augmenter = ObservationAugmenter(ObservationSpec.infer(spaces.Box(0, 1, (3, 20, 30))), spec, np.random.default_rng(0))
     row, column = th.meshgrid(th.arange(20.0), th.arange(30.0), indexing="ij")
     ramps = th.stack([column / 29, row / 19, 0 * row]).expand(16, -1, -1, -1)
     draws = [step.sample(16) for step in augmenter.augmentations]

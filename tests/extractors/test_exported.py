@@ -26,7 +26,9 @@ class Planes(BaseFeaturesExtractor):
     def __init__(self, space):
         super().__init__(space, 1)
         spec = [{"crop": {"size": 16, "n_views": 2}}, "shift", {"background": {"mask": "ids"}}, "greyout"]
-        self.augmenter = ObservationAugmenter(space, spec, np.random.default_rng(0), layout=LAYOUT, may_crop=True)
+        self.augmenter = ObservationAugmenter(
+            ObservationSpec.infer(space, **LAYOUT), spec, np.random.default_rng(0), may_crop=True
+        )
         shapes = ObservationSpec.infer(self.augmenter.output_space, **LAYOUT).images
         self.layouts = th.nn.ModuleDict({key: ImageLayout(shape) for key, shape in shapes.items()})
 

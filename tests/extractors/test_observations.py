@@ -12,6 +12,7 @@ from sb3_visgen.augmentations import Augmentation, Camera, Transform
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.mixes import CHANGES, mix_against
 from sb3_visgen.observations.entries import map_entries, to_entries, to_tensors
+from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import BUILT_IN, NoiseEnv, extractor_kwargs, pixel_model
 from tests.support.observations import HEIGHT, WIDTH, StillEnv, scene
 
@@ -25,7 +26,8 @@ def batch(observation, n=1):
 
 
 def augment(space, spec, observations, **options):
-    return ObservationAugmenter(space, spec, np.random.default_rng(0), **options)(observations)
+    observed = ObservationSpec.infer(space, **options.pop("layout", {}))
+    return ObservationAugmenter(observed, spec, np.random.default_rng(0), **options)(observations)
 
 
 def shift_of(changed, clean, tolerance):
@@ -209,7 +211,7 @@ def test_a_spec_s_classes_are_made_once():
             super().__init__()
             made.append(self)
 
-    ObservationAugmenter(spaces.Dict(rgb=RGB, depth=DEPTH), Counted, np.random.default_rng(0))
+    ObservationAugmenter(ObservationSpec.infer(spaces.Dict(rgb=RGB, depth=DEPTH)), Counted, np.random.default_rng(0))
     assert len(made) == 1
 
 

@@ -35,6 +35,7 @@ from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import build
 from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.methods.kernels import RandomLayers
+from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
 from tests.support.fake_cuda import FakeGraph, HostWatcher, fake_cuda_graphs
 from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, Probe, SideEnv, extractor_kwargs, noise_envs, same_weights
@@ -291,7 +292,7 @@ def test_a_background_learns_its_scenery_in_traced_passes(how):
     # The upper half never changes, and has no large surface.
     images = th.cat([th.rand(1, 3, 10, 20).expand(16, -1, -1, -1), th.rand(16, 3, 10, 20)], dim=2)
     space, spec = spaces.Box(0, 1, (3, 20, 20)), {"background": {"min_share": 0.9, "max_images": 2}}
-    augmenter = ObservationAugmenter(space, spec, np.random.default_rng(0))
+    augmenter = ObservationAugmenter(ObservationSpec.infer(space), spec, np.random.default_rng(0))
     if how == "compiled":
         run = partial(th.compile(augmenter, backend="eager", fullgraph=True), images)
     else:
