@@ -176,6 +176,16 @@ class ObservationAugmenter(nn.Module):
         for part in parts_of(self.augmentations):
             part.prepare()
 
+    def sample(self, n: int, repeat: int = 1) -> list[th.Tensor]:
+        """Draws for ``n`` changes, each of which is made to ``repeat`` rows in a run."""
+        return [step.sample(n).repeat_interleave(repeat, 0) for step in self.augmentations]
+
+    def check(self, observations: Any) -> None:
+        """Check that the colours of every image are in the range that the augmentations expect."""
+        entries = to_entries(observations)
+        for key, image, _ in self.by_image():
+            image.check(entries[key])
+
     def forward(self, observations: Any, draws: Sequence[th.Tensor] | None = None, info: Mapping[str, Any] = {}) -> Any:
         """``draws`` repeats a change: one result of ``sample`` for each of ``augmentations``."""
         entries, segmentation = to_entries(observations), None

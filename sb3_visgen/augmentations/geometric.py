@@ -79,6 +79,12 @@ class Crop(_Window):
         return self._join(views[:, :, top : top + self.size, left : left + self.size])
 
 
+def pixel_places(height: int, width: int) -> th.Tensor:
+    """The (x, y) of each pixel as (1, 2, height, width). The centre is at 0, and the nearest edges are at -1 and 1."""
+    down, across = ((2 * th.arange(length) + 1 - length) / min(height, width) for length in (height, width))
+    return th.stack(th.meshgrid(across, down, indexing="xy"))[None]
+
+
 def _pads_borders(device: th.device) -> bool:
     """On Apple's MPS, older versions of torch refuse to."""
     return device.type != "mps"

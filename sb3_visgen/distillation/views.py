@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.augmentations import Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.augmentations.spec import AugmentationSpec, parts_of
-from sb3_visgen.distillation.labels import ImageLabels
 from sb3_visgen.observations.entries import (
     ONLY_KEY,
     count_rows,

@@ -4,17 +4,13 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
+from sb3_visgen.augmentations.geometric import pixel_places
+
 # Each look samples a square of so many pixels.
 _SIDE = 32
 # How far each look reaches from the centre, and how large its corrections are. In training, a moved frame has an
 # invented border that would give its movement away, so the first look keeps to a disc that the border seldom enters.
 _REACH, _STEP = (0.7, 0.9, 0.9), (1.0, 0.3, 0.3)
-
-
-def pixel_places(height: int, width: int) -> th.Tensor:
-    """The (x, y) of each pixel as (1, 2, height, width). The centre is at 0, and the nearest edges are at -1 and 1."""
-    down, across = ((2 * th.arange(length) + 1 - length) / min(height, width) for length in (height, width))
-    return th.stack(th.meshgrid(across, down, indexing="xy"))[None]
 
 
 def apply_pose(pose: th.Tensor, places: th.Tensor) -> th.Tensor:

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen import FrontEndExtractor, evaluate_generalization, robustify
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.distillation.labels import ImageLabels
+from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.alignment import FrameAlignment, _chain, apply_pose, pixel_places
 from tests.support.models import NoiseEnv, noise_envs

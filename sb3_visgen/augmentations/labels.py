@@ -7,10 +7,10 @@ import torch as th
 
 from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.geometric import pixel_places
 from sb3_visgen.augmentations.spec import keep_geometry, parts_of
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.scale import ColorScale
-from sb3_visgen.robust.alignment import pixel_places
 
 
 class ImageLabels:
