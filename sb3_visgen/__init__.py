@@ -57,5 +57,6 @@ __all__ = [
     "export_agent",
     "layers",
     "preview_augmentation",
+    "robust",
     "robustify",
 ]

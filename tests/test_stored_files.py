@@ -28,7 +28,7 @@ from sb3_visgen import (
 )
 from sb3_visgen.backbones.convnets import BACKBONES
 from sb3_visgen.cli import main
-from sb3_visgen.distillation.dagger import Dataset
+from sb3_visgen.distillation.dataset import Dataset
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
@@ -159,7 +159,7 @@ def test_a_stored_distillation_resumes(tmp_path):
             return super().sample(n_windows, device)
 
     watcher = Watcher(lambda _: updates.append(watcher.locals["n_updates"]))
-    with mock.patch("sb3_visgen.distillation.distill.Dataset", Recorder):
+    with mock.patch("sb3_visgen.distillation.env_frames.Dataset", Recorder):
         env = NoiseEnv(spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Discrete(2))
         robust = robustify_tiny(tmp_path, env, augmentation="inversion", callback=watcher)
     assert updates == [7, 8, 9, 10] and [path.name for path in tmp_path.iterdir()] == ["robustify.zip"]

@@ -14,6 +14,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
+from sb3_visgen.adapters.policies import FAMILIES, SharedEncoderAdapter
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.backbones.convnets import layer_norm_head
@@ -207,6 +208,9 @@ class PixelPolicy(BasePolicy):
         names += ("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs")  # type: ignore[assignment]
         own = {name: getattr(self, name) for name in names}
         return {**super()._get_constructor_parameters(), **own, "lr_schedule": self._dummy_schedule}
+
+
+FAMILIES[PixelPolicy] = SharedEncoderAdapter
 
 
 class DrQPolicy(PixelPolicy):

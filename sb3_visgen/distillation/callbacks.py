@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import (
     EventCallback,
     StopTrainingOnMaxEpisodes,
 )
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
@@ -38,7 +39,7 @@ class _UpdatesAsSteps(CallbackList):
         super()._init_callback()
 
     def _step_after(self, n_updates: int) -> int:
-        return self._first_step + n_updates * self.training_env.num_envs
+        return self._first_step + n_updates * (1 if self.model.env is None else self.model.env.num_envs)
 
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         self.model.num_timesteps = self._step_after(locals_["n_updates"])
@@ -60,7 +61,9 @@ def _check(callback: BaseCallback | None) -> None:
 
 
 @contextmanager
-def following(callback: MaybeCallback, copy: BaseAlgorithm, venv: VecEnv, n_updates: int) -> Iterator[BaseCallback]:
+def following(
+    callback: MaybeCallback, copy: BaseAlgorithm, venv: VecEnv | None, logger: Logger, n_updates: int
+) -> Iterator[BaseCallback]:
     """
     Yield one callback for all that the user has passed. Meanwhile the copy has all that they expect of a model that learns.
 
@@ -71,10 +74,10 @@ def following(callback: MaybeCallback, copy: BaseAlgorithm, venv: VecEnv, n_upda
         [part if isinstance(part, BaseCallback) else ConvertCallback(part) for part in given], n_updates
     )
     _check(combined)
-    lent: dict[str, Any] = {"num_timesteps": copy.num_timesteps}
+    lent: dict[str, Any] = {"num_timesteps": copy.num_timesteps, "_logger": logger}
     # Empty, or a callback that dumps the model's logs would report the teacher's last episodes.
     lent |= {name: deque(maxlen=copy._stats_window_size) for name in ("ep_info_buffer", "ep_success_buffer")}
-    if copy.env is None:
+    if copy.env is None and venv is not None:
         lent |= {"env": venv, "_vec_normalize_env": unwrap_vec_normalize(venv)}
     with ExitStack() as stack:
         for name, value in lent.items():

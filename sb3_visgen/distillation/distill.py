@@ -1,82 +1,40 @@
-"""SECANT-style distillation (Fan et al. 2021) for trained SB3 agents."""
+"""``robustify``: it puts an agent, a source of frames, a mix and a check into the trainer."""
 
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-import gymnasium as gym
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import configure_logger
-from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.model_files import Model, model_bytes, with_zip_suffix
-from sb3_visgen.adapters.policies import adapt
-from sb3_visgen.adapters.specs import model_layout
-from sb3_visgen.adapters.torch_weights import check_torch_weights
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.devices import has_fast_bfloat16
-from sb3_visgen.distillation.callbacks import following
-from sb3_visgen.distillation.checkpoint import Checkpoint
-from sb3_visgen.distillation.copies import add_front_end, copy_model, ready_to_train_on, record_env
-from sb3_visgen.distillation.dagger import Collector, Dataset
-from sb3_visgen.distillation.identity import describe_origin
-from sb3_visgen.distillation.outcome import check_place, reject, report, save_copy
-from sb3_visgen.distillation.run import Run, Settings
-from sb3_visgen.distillation.seen_check import SeenCheck
-from sb3_visgen.distillation.teacher import TeacherObservation, TeacherView, match_teacher
-from sb3_visgen.distillation.views import Views
-from sb3_visgen.evaluation import SplitResult, evaluate_generalization
-from sb3_visgen.evaluation.matching import Normalization
-from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
-from sb3_visgen.evaluation.sources import default_n_envs
+from sb3_visgen.distillation.agents import sb3_model
+from sb3_visgen.distillation.identity import digest_weights
+from sb3_visgen.distillation.job_files import JobFiles
+from sb3_visgen.distillation.monitor import monitoring
+from sb3_visgen.distillation.outcome import report
+from sb3_visgen.distillation.sources import SourceOptions, open_source
+from sb3_visgen.distillation.teacher import TeacherObservation
+from sb3_visgen.evaluation.playing import preserve_training_state
 from sb3_visgen.observations.options import Layout, check_layout
-from sb3_visgen.patching import patch
 from sb3_visgen.randomness import fork_global_rngs
-from sb3_visgen.storage.files import sole_writer
+from sb3_visgen.robust import Agent, FrameSource
+from sb3_visgen.robust.agent import as_agent
+from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.trainer import Settings, Trainer
 from sb3_visgen.storage.signals import exit_on_sigterm
-
-_DEFAULT_STEPS = 10_000
-_RECURRENT_WINDOW = 16
-
-
-def _play(model: BaseAlgorithm, venv: VecEnv, n_episodes: int, seed: int) -> SplitResult:
-    return evaluate_generalization(model, {"train": venv}, n_episodes, seed=seed, video_length=0)["train"]
-
-
-def _default_bfloat16(device: th.device) -> bool:
-    """A GPU waits for Python in updates this small, so the casts would only slow it."""
-    return device.type == "cpu" and has_fast_bfloat16(device)
-
-
-def _check_agents(model: BaseAlgorithm, student: Any, teacher_observation: TeacherObservation | None) -> None:
-    for agent in [model] if student is None else [model, student]:
-        if not isinstance(agent, BaseAlgorithm):
-            raise ValueError(
-                f"`robustify` needs an SB3 algorithm, such as PPO, but got a {type(agent).__name__}. "
-                "Load a file with its algorithm's `load`, and a bare policy's weights into an algorithm's `policy`."
-            )
-        check_torch_weights(agent, "`robustify`")
-    if student is None and teacher_observation is not None:
-        raise ValueError("With `teacher_observation`, pass a `student` that observes what the env gives.")
-    if student is not None and adapt(student.policy).recurrent:
-        raise ValueError("A recurrent student starts from its teacher's memory, so it must be its copy. Leave `student` out.")
-    if student is not None and student.action_space != model.action_space:
-        raise ValueError(f"The teacher acts in {model.action_space}, but the student in {student.action_space}.")
 
 
 def robustify(
-    model: Model,
-    env: EnvSource | str,
+    model: Any,
+    env: Any,
     gradient_steps: int | None = None,
     *,
     against: str | Sequence[str] | None = None,
@@ -100,7 +58,7 @@ def robustify(
     seed: int = 0,
     progress_bar: bool = True,
     **layout: Unpack[Layout],
-) -> Model:
+) -> Any:
     """
     Return a copy of a trained agent that keeps working when colours, lighting or the background change.
 
@@ -143,76 +101,81 @@ def robustify(
         By default, those that the model has. The copy keeps them in ``observation_layout``.
     :return: The robust copy
     """
-    started = time.monotonic()
-    _check_agents(model, student, teacher_observation)
-    gradient_steps = _DEFAULT_STEPS if gradient_steps is None and time_budget is None else gradient_steps
-    settings = Settings(
-        None if gradient_steps is None else as_count("gradient_steps", gradient_steps),
-        None if time_budget is None else as_number("time_budget", time_budget, low=1.0),
-        as_count("batch_size", batch_size),
-        as_number("learning_rate", learning_rate),
-        as_number("clean_share", clean_share, high=1.0),
-        front_end,
-        _default_bfloat16((student or model).device) if bfloat16 is None else bfloat16,
-        as_count("seed", seed, minimum=0),
-        None if n_eval_episodes is None else as_count("n_eval_episodes", n_eval_episodes, minimum=0),
+    started, teacher = time.monotonic(), as_agent(model)
+    changes = choose_mix(against, augmentation)
+    dtype = _precision(bfloat16, teacher.device)
+    settings = Settings(gradient_steps, time_budget, batch_size, learning_rate, clean_share, n_eval_episodes, dtype, seed)
+    options = SourceOptions(
+        n_states, n_envs, student is not None, teacher_observation, vec_normalize, check_layout(layout), seed
     )
-    as_count("n_states", n_states)
-    spec = choose_mix(against, augmentation)
-    if front_end and not spec:
-        raise ValueError("A front end learns to undo augmentations, so it needs some.")
-    n_envs = as_count("n_envs", (default_n_envs(env, 10) if isinstance(env, str) else 1) if n_envs is None else n_envs)
-    source = partial(gym.make, env) if isinstance(env, str) else env
-    path = None if save_path is None else with_zip_suffix(Path(save_path))
+    with _undisturbed(teacher, seed):
+        copy = teacher.clone() if student is None else _own_student(student, teacher)
+    files = JobFiles(copy, save_path)
 
-    with preserve_training_state(model, seed):
-        copy = copy_model(student or model)
-    if given := check_layout(layout):
-        vars(copy)["observation_layout"] = getattr(copy, "observation_layout", {}) | given
-    statistics = vec_normalize if teacher_observation is None else None
-    with preserve_training_state(model, seed), exit_on_sigterm(), ExitStack() as stack:
-        if path is not None:
-            stack.enter_context(sole_writer(path))
-        playing = stack.enter_context(ExitStack())
-        venv = playing.enter_context(open_matching_env(source, copy, statistics, n_envs))
-        view = None if teacher_observation is None else TeacherView(venv, model, teacher_observation)
-        teacher_env = venv if student is None else match_teacher(view or venv, model, vec_normalize)
-        views = Views(venv, copy, model_layout(copy, env=venv), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
+    with _undisturbed(teacher, seed), exit_on_sigterm(), files.locked(), ExitStack() as in_use:
+        source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
+        mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
         if front_end:
-            with fork_global_rngs(seed):
-                add_front_end(copy, views.front_end_layout(), views.can_align)
-        if path is not None:
-            check_place(path, len(model_bytes(copy)))
-        record_env(copy, venv)
-        if logger is None:
-            stack.callback((logger := configure_logger(0, tensorboard_log, "robustify")).close)
-        stack.enter_context(patch(copy, "_logger", logger))
-        callbacks = playing.enter_context(following(callback, copy, venv, gradient_steps or _DEFAULT_STEPS))
+            copy = _with_front_end(copy, mix, seed)
+        files.check_room(copy)
+        monitor = in_use.enter_context(
+            monitoring(copy, source, settings, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
+        )
+        check = None if n_eval_episodes == 0 else source.seen_check(n_eval_episodes)
+        trainer = Trainer(teacher, copy, source, mix, check, settings, started)
+        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end))
+        with files.saved_if_stopped(source):
+            trainer.train(monitor)
+            in_use.close()  # In here, as an env may fail to close.
 
-        window = _RECURRENT_WINDOW if adapt(copy.policy).recurrent else 1
-        collector = Collector(model, copy, teacher_env, view, views, Dataset(views.space, n_states, venv.num_envs, window))
-        check = SeenCheck(partial(_play, model, teacher_env), partial(_play, copy, venv), n_eval_episodes)
-        with fork_global_rngs(seed):
-            identity = describe_origin(model, teacher_env, source, seed)
-        identity |= {"augmentation": spec, "front_end": front_end, "n_states": n_states, "seed": seed}
-        identity |= {"layout": getattr(copy, "observation_layout", {}), "teacher_observation": teacher_observation}
-        checkpoint = Checkpoint(path, identity)
-        run = Run(collector, None if n_eval_episodes == 0 else check, settings, checkpoint)
-        run.prepare()
-        with run.saved_if_stopped():
-            run.train(callbacks, started, progress_bar)
-            playing.close()  # In here, as an env may fail to close.
-
-        ready_to_train_on(copy)
-        verdict = run.verdict
+        copy.finish()
+        verdict = trainer.verdict
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
-        if verdict is not None and verdict.failed and student is None:
-            rejection = reject(copy, path, verdict)
-            checkpoint.remove()
-            raise rejection
-        if path is not None:
-            save_copy(copy, path)
-        checkpoint.remove()
+        files.finish(copy, failure=verdict if verdict and verdict.failed and student is None else None)
     if verdict is not None:
-        report(verdict, collector.has_scored_below(verdict.teacher), progress_bar)
-    return copy
+        report(verdict, source.has_scored_below(verdict.teacher), progress_bar)
+    return copy.model
+
+
+def _precision(bfloat16: bool | None, device: th.device) -> th.dtype:
+    if bfloat16 is None:  # A GPU waits for Python in updates this small, so the casts would only slow it.
+        bfloat16 = device.type == "cpu" and has_fast_bfloat16(device)
+    return th.bfloat16 if bfloat16 else th.float32
+
+
+def _undisturbed(teacher: Agent, seed: int) -> AbstractContextManager[None]:
+    return preserve_training_state(sb3_model(teacher) or teacher.network, seed)
+
+
+def _own_student(model: Any, teacher: Agent) -> Agent:
+    student = as_agent(model)
+    if student.window > 1:
+        raise ValueError("A recurrent student starts from its teacher's memory, so it must be its copy. Leave `student` out.")
+    if sb3_model(student) and sb3_model(teacher) and model.action_space != teacher.model.action_space:
+        raise ValueError(f"The teacher acts in {teacher.model.action_space}, but the student in {model.action_space}.")
+    return student.clone()
+
+
+def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
+    if not mix.augmenter.augmentations:
+        raise ValueError("A front end learns to undo augmentations, so it needs some.")
+    if not mix.spec.color_images:
+        raise ValueError(f"A front end repairs colour, and there is none in {mix.spec.space}.")
+    with fork_global_rngs(seed):
+        return copy.with_front_end(mix.spec, mix.can_align)
+
+
+def _identity(
+    teacher: Agent, copy: Agent, source: FrameSource, options: SourceOptions, changes: AugmentationSpec, front_end: bool
+) -> dict[str, Any]:
+    """What a call must agree on to go on from a checkpoint."""
+    with fork_global_rngs(options.seed):
+        origin = source.origin()
+    return origin | {
+        "teacher": digest_weights(teacher.network),
+        "augmentation": changes,
+        "front_end": front_end,
+        "seed": options.seed,
+        "layout": getattr(sb3_model(copy), "observation_layout", options.layout),
+        "teacher_observation": options.teacher_observation,
+    }

@@ -6,9 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from torch import nn
 
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.episodes import SeedEachEpisode
@@ -21,6 +21,10 @@ _INCIDENTAL = ("render_mode", "seed", "host", "port")
 
 def _digest(*arrays: np.ndarray) -> str:
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+
+def digest_weights(network: nn.Module) -> str:
+    return _digest(*(weights.detach().float().cpu().numpy() for weights in network.parameters()))
 
 
 def _is_plain(value: Any) -> bool:
@@ -51,12 +55,11 @@ def _env_arguments(venv: VecEnv, source: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in _INCIDENTAL}
 
 
-def describe_origin(teacher: BaseAlgorithm, venv: VecEnv, source: Any, seed: int) -> dict[str, Any]:
+def describe_origin(venv: VecEnv, source: Any, seed: int) -> dict[str, Any]:
     """:param source: The env as it was passed, which may be the function that made it"""
     venv.seed(seed)
     venv.reset()  # Each episode may overwrite an attribute that has an argument's name.
     origin = {
-        "teacher": _digest(teacher.policy.parameters_to_vector()),
         "env": describe_env(venv),
         "set of env arguments": _env_arguments(venv, source),
         "n_envs": venv.num_envs,

@@ -1,21 +1,47 @@
 """What becomes of a finished copy: where it is saved, and what its check means for the user."""
 
+import io
 import itertools
+import os
 import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from stable_baselines3.common.base_class import BaseAlgorithm
+import cloudpickle
+import torch as th
 
-from sb3_visgen.adapters.model_files import read_model_data, save_model
-from sb3_visgen.distillation.seen_check import Verdict
-from sb3_visgen.storage.files import check_writable
+from sb3_visgen.adapters.model_files import model_bytes, read_model_data, with_zip_suffix
+from sb3_visgen.distillation.agents import AlgorithmAgent, PolicyAgent
+from sb3_visgen.evaluation.tables import with_interval
+from sb3_visgen.robust import Agent
+from sb3_visgen.robust.seen_check import Verdict
+from sb3_visgen.storage.files import atomic_write, check_writable
 
 _ADVICE = (
     "If the task depends on colour or on a large surface, leave `color` or `background` out of `against`. "
     "Otherwise raise `gradient_steps` or `time_budget`."
 )
+
+
+def file_for(agent: Agent, save_path: str | os.PathLike) -> Path:
+    """The path with the suffix of the agent's kind of file."""
+    path = Path(save_path).expanduser()
+    if isinstance(agent, AlgorithmAgent):
+        return with_zip_suffix(path)
+    return path if path.suffix in (".pt", ".pth") else path.with_name(f"{path.name}.pt")
+
+
+def content_of(agent: Agent) -> bytes:
+    """The file of an agent's model: SB3's own, or else the whole object as ``torch.save`` writes it."""
+    if isinstance(agent, AlgorithmAgent):
+        return model_bytes(agent.model)
+    file = io.BytesIO()
+    if isinstance(agent, PolicyAgent):
+        agent.model.save(file)
+    else:
+        th.save(agent.model, file, pickle_module=cloudpickle)
+    return file.getvalue()
 
 
 def _is_robust_copy(path: Path) -> bool:
@@ -31,36 +57,54 @@ def check_place(path: Path, n_bytes: int) -> None:
         raise FileExistsError(f"{path} is no robust copy, so it is not replaced. Move it away, or choose another path.")
 
 
-def _save_to_spare(copy: BaseAlgorithm, name: str) -> Path:
-    spare = Path(tempfile.mkdtemp(prefix="robustify_"), name)
-    save_model(copy, spare)
-    return spare
+def _write(content: bytes, path: Path) -> Path:
+    with atomic_write(path) as draft:
+        draft.write_bytes(content)
+    return path
 
 
-def save_copy(copy: BaseAlgorithm, path: Path) -> None:
+def _spare_path(name: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix="robustify_"), name)
+
+
+def save_copy(copy: Agent, path: Path) -> None:
     """The path was tested before the work, but its disk may have filled since."""
+    content = content_of(copy)
     try:
-        save_model(copy, path)
+        _write(content, path)
     except OSError as error:
-        raise OSError(f"Cannot write {path}: {error}. The finished copy is in {_save_to_spare(copy, path.name)}.") from error
+        spare = _write(content, _spare_path(path.name))
+        raise OSError(f"Cannot write {path}: {error}. The finished copy is in {spare}.") from error
 
 
-def reject(copy: BaseAlgorithm, path: Path | None, verdict: Verdict) -> ValueError:
+def _describe(verdict: Verdict) -> str:
+    change = -verdict.fall
+    interval = (change - verdict.margin, change + verdict.margin) if verdict.n_episodes > 1 else None
+    return (
+        f"from {with_interval(verdict.teacher)} to {with_interval(verdict.copy)}, a change of "
+        f"{with_interval(change, interval)} over {verdict.n_episodes} paired episodes"
+    )
+
+
+def reject(copy: Agent, path: Path | None, verdict: Verdict) -> ValueError:
     """Save a copy that has failed its check where it cannot pass for a good one, and return the error that says so."""
     if path is None:
-        place = _save_to_spare(copy, "rejected.zip")
+        place = file_for(copy, _spare_path("rejected"))
     else:
         stem = path.stem.removeprefix(".")  # A file that the user is sent to must not be hidden.
-        places = (path.with_name(f"{stem}_rejected{number}.zip") for number in itertools.count(1))
+        places = (path.with_stem(f"{stem}_rejected{number}") for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
-        save_copy(copy, place)
-    return ValueError(f"The copy is far worse than its teacher: the seen return fell {verdict}. {_ADVICE} It is in {place}.")
+    save_copy(copy, place)
+    return ValueError(
+        f"The copy is far worse than its teacher: the seen return fell {_describe(verdict)}. {_ADVICE} It is in {place}."
+    )
 
 
 def report(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
     """:param has_seen_worse: Whether any episode of the run has shown that the teacher's return can be missed"""
+    change = _describe(verdict)
     if show:
-        print(f"The seen return went {verdict}.")
+        print(f"The seen return went {change}.")
     if verdict.constant and not has_seen_worse:
         warnings.warn(
             f"The check proves nothing: both agents scored a constant {verdict.teacher:g}, and no episode has shown that "
@@ -68,10 +112,10 @@ def report(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
             stacklevel=3,
         )
     if verdict.behind:
-        warnings.warn(f"The seen return fell {verdict}. {_ADVICE}", stacklevel=3)
+        warnings.warn(f"The seen return fell {change}. {_ADVICE}", stacklevel=3)
     if not verdict.conclusive:
         warnings.warn(
-            f"The check was too small to tell whether the seen return fell by 5%: it went {verdict}. "
+            f"The check was too small to tell whether the seen return fell by 5%: it went {change}. "
             "Raise `n_eval_episodes`, or compare the two with `evaluate_generalization`.",
             stacklevel=3,
         )

@@ -11,20 +11,21 @@ import torch as th
 from PIL import Image
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import acting_spec
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_count
-from sb3_visgen.distillation.dagger import stack_masks
+from sb3_visgen.distillation.masks import stack_masks
+from sb3_visgen.distillation.raw_pixels import RawPixels
 from sb3_visgen.distillation.teacher import current_infos
-from sb3_visgen.distillation.views import Views
 from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
 from sb3_visgen.observations.entries import take_rows, to_entries, to_tensors
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.options import Layout
 from sb3_visgen.observations.pictures import captioned_grid
+from sb3_visgen.robust.mix import Mix
 
 _N_VERSIONS, _STEPS_BETWEEN = 7, 15
 
@@ -40,11 +41,11 @@ def _pictures(shape: ImageSpec, images: th.Tensor, like: th.Tensor) -> np.ndarra
     return (255 * frames).round().byte().expand(-1, 3, -1, -1).movedim(1, 3).cpu().numpy()
 
 
-def _rows(views: Views, raw: Any, masks: dict[str, th.Tensor]) -> list[list[tuple[str, np.ndarray]]]:
+def _rows(mix: Mix, raw: Any, masks: dict[str, th.Tensor]) -> list[list[tuple[str, np.ndarray]]]:
     """One for each image."""
     rows, clean = [], to_entries(raw)
-    changed, backgrounds = to_entries(views.augmenter(raw, None, masks)), views.labels(raw, (), masks)[1]
-    for key, image, _ in views.augmenter.by_image():
+    changed, backgrounds = to_entries(mix.augmenter(raw, None, masks)), mix.labels(raw, (), masks)[1]
+    for key, image, _ in mix.augmenter.by_image():
         frame = _pictures(image.shape, clean[key], clean[key])[0]
         about = f"{image.shape.kind}: only moves", np.full_like(frame, 255)
         if key in backgrounds:
@@ -83,16 +84,17 @@ def preview_augmentation(
     if not spec:
         raise ValueError("There is no augmentation to show.")
     with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
-        described = model_layout(model, layout, venv)
-        views, actions, rows = Views(venv, model, described, spec, seed, may_crop=True), copy.deepcopy(venv.action_space), []
+        observed = acting_spec(model, venv, layout)
+        mix, pixels = Mix(observed, spec, seed, th.device("cpu"), may_crop=True), RawPixels(venv, observed)
+        actions, rows = copy.deepcopy(venv.action_space), []
         actions.seed(seed)
         venv.seed(seed)
         venv.reset()
         for _ in range(as_count("n_frames", n_frames)):
             for _ in range(_STEPS_BETWEEN):
-                with views.unclipped():
+                with pixels.unclipped():
                     obs, _, dones, infos = venv.step(np.array([actions.sample() for _ in range(venv.num_envs)]))
-            masks = stack_masks(views.augmenter.masks_from_info, {}, partial(current_infos, venv, dones, infos), dones)
-            raw, masks = (to_tensors(take_rows(part, [0] * _N_VERSIONS), views.device) for part in (views.to_raw(obs), masks))
-            rows += _rows(views, raw, masks)
+            masks = stack_masks(mix.augmenter.masks_from_info, {}, partial(current_infos, venv, dones, infos), dones)
+            raw, masks = (to_tensors(take_rows(part, [0] * _N_VERSIONS), mix.device) for part in (pixels.raw(obs), masks))
+            rows += _rows(mix, raw, masks)
     return captioned_grid(rows, height=128)

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
+from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.devices import without_cudnn
-from sb3_visgen.export.copying import uncompiled
 from sb3_visgen.export.formats import Runner
 from sb3_visgen.export.network import AgentNetwork, Arrays
 from sb3_visgen.export.scores import recorded_scores

@@ -11,10 +11,11 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.distributions import Distribution
 
+from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.export.check import largest_difference
-from sb3_visgen.export.copying import policy_on_cpu, uncompiled
+from sb3_visgen.export.copying import policy_on_cpu
 from sb3_visgen.export.formats import find_exporter
 from sb3_visgen.export.inputs import make_inputs, observation_statistics
 from sb3_visgen.export.network import AgentNetwork, Arrays

@@ -4,40 +4,17 @@ from typing import Any
 
 import numpy as np
 import torch as th
-import torch.nn.functional as F
 from gymnasium import spaces
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch import nn
 
+from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.export.inputs import Input
 from sb3_visgen.export.scores import recorded_scores
 from sb3_visgen.observations.entries import ONLY_KEY
 
 Arrays = dict[str, np.ndarray]
-State = tuple[th.Tensor, th.Tensor]
 
 _OWN_NAMES = {"action", "scores", "action_masks", "hidden", "cell", "episode_start", "next_hidden", "next_cell"}
-
-
-def _lstm_step(features: th.Tensor, state: State, starts: th.Tensor, lstm: nn.LSTM) -> tuple[th.Tensor, State]:
-    """
-    RecurrentPPO's ``_process_sequence`` for one step, without its branch on ``starts``.
-
-    The equations are those of ``nn.LSTM``, to whose state several versions of PyTorch's ONNX exporter give a wrong shape.
-    """
-    keep = 1 - starts[:, None]
-    hiddens, cells = [], []
-    for layer in range(lstm.num_layers):
-        gates = F.linear(features, getattr(lstm, f"weight_ih_l{layer}"), getattr(lstm, f"bias_ih_l{layer}", None))
-        hidden = keep * state[0][layer]
-        gates = gates + F.linear(hidden, getattr(lstm, f"weight_hh_l{layer}"), getattr(lstm, f"bias_hh_l{layer}", None))
-        input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
-        cell = forget_gate.sigmoid() * keep * state[1][layer] + input_gate.sigmoid() * candidate.tanh()
-        features = output_gate.sigmoid() * cell.tanh()
-        hiddens.append(features)
-        cells.append(cell)
-    return features, (th.stack(hiddens), th.stack(cells))
 
 
 class AgentNetwork(nn.Module):
@@ -53,10 +30,9 @@ class AgentNetwork(nn.Module):
     def __init__(self, policy: Any, inputs: dict[str, Input]) -> None:
         super().__init__()
         self.policy, self.inputs, self.keys = policy, nn.ModuleList(inputs.values()), list(inputs)
-        self.recurrent = isinstance(policy, RecurrentActorCriticPolicy)
-        self.masked = isinstance(policy, MaskableActorCriticPolicy)
-        if self.recurrent and policy._process_sequence is RecurrentActorCriticPolicy._process_sequence:
-            policy._process_sequence = _lstm_step
+        adapter = adapt(policy)
+        adapter.make_exportable()
+        self.recurrent, self.masked = adapter.recurrent, adapter.masked
         space = policy.action_space
         self._action_shape = tuple(map(int, space.shape))
         if isinstance(space, spaces.Box):

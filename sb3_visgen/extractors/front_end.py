@@ -11,7 +11,7 @@ from torch import nn
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.options import layout_options
 from sb3_visgen.observations.spec import ObservationSpec
-from sb3_visgen.robust.front_end import FrameRepair
+from sb3_visgen.robust.repair import FrameRepair
 
 
 class FrontEndExtractor(BaseFeaturesExtractor):

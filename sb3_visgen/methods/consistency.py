@@ -3,10 +3,10 @@
 import torch as th
 from sb3_contrib import TRPO
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from torch.distributions import kl_divergence
 
 from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
+from sb3_visgen.robust.loss import disagreement
 
 
 class ConsistencyCallback(PairedLossCallback):
@@ -23,10 +23,12 @@ class ConsistencyCallback(PairedLossCallback):
     loss_name = "consistency_loss"
 
     def distance(self, clean: ForwardPass, changed: ForwardPass) -> th.Tensor:
-        terms = [kl_divergence(p, q) for p, q in zip(clean.distributions or (), changed.distributions or (), strict=True)]
+        rows = changed.features.new_zeros(len(changed.features))
+        if clean.distributions is not None:
+            rows = rows + disagreement(clean.outputs, changed.outputs)
         if clean.values is not None and changed.values is not None:
-            terms.append((changed.values - clean.values).square())
-        return th.cat([term.reshape(len(term), -1) for term in terms], dim=1).sum(1)
+            rows = rows + (changed.values - clean.values).square().flatten()
+        return rows
 
     def setup(self) -> None:
         if not isinstance(self.model, OnPolicyAlgorithm) or isinstance(self.model, TRPO) or adapt(self.model.policy).recurrent:

@@ -1,7 +1,7 @@
 """Add a loss that compares a clean pass with a changed one to a train step that we do not own."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ from torch import nn
 from torch.distributions import Distribution
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.policies import Heads, PolicyAdapter, adapt, outermost_extractors
+from sb3_visgen.adapters.policies import PolicyAdapter, adapt, outermost_extractors
 from sb3_visgen.adapters.specs import model_layout
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
@@ -25,6 +25,7 @@ from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode, patch
 from sb3_visgen.randomness import named_rng
+from sb3_visgen.robust.outputs import Outputs
 
 
 class _AddLoss(th.autograd.Function):
@@ -52,22 +53,23 @@ class ForwardPass:
         self.features, self._adapter, self._extractor, self._batch = features, adapter, extractor, batch
 
     @property
-    def distributions(self) -> list[Distribution] | None:
+    def distributions(self) -> Sequence[Distribution] | None:
         """One for each part of the action, if this extractor feeds an on-policy actor. Masked actions have no weight."""
-        return self._heads.distributions
+        return self.outputs.distributions
 
     @property
     def values(self) -> th.Tensor | None:
         """The state's value if this extractor feeds a feed-forward on-policy critic, or a Q-network's action values."""
-        return self._heads.values
+        return self.outputs.estimates.get("value", self.outputs.q)
 
     @property
     def actions(self) -> th.Tensor | None:
         """The deterministic action in [-1, 1], if this extractor feeds the actor of SAC, TD3, DrQ or a relative."""
-        return self._heads.actions
+        return self.outputs.action
 
     @cached_property
-    def _heads(self) -> Heads:
+    def outputs(self) -> Outputs:
+        """All three together."""
         with th.set_grad_enabled(self.features.requires_grad):
             return self._adapter.heads(self._extractor, self.features, self._batch)
 

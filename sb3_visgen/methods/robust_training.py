@@ -8,10 +8,8 @@ from typing import Any
 import torch as th
 from sb3_contrib import TRPO
 from torch import nn
-from torch.distributions import kl_divergence
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.policies import sharp_log_probs
 from sb3_visgen.augmentations.mixes import choose_mix, light_mix_against
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_number
@@ -23,6 +21,7 @@ from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
 from sb3_visgen.observations.entries import map_entries
 from sb3_visgen.observations.options import Layout
 from sb3_visgen.patching import eval_mode, patch
+from sb3_visgen.robust.loss import disagreement
 
 # The gradients' lengths are averaged over about so many steps.
 _MEMORY = 50
@@ -91,16 +90,7 @@ class RobustTrainingCallback(PairedLossCallback):
         self.cross_norm = cross_norm
 
     def distance(self, clean: ForwardPass, changed: ForwardPass) -> th.Tensor:
-        """The squared distance of the actions, or the KL divergence of the policies. Action values count as sharp logits."""
-        if clean.actions is not None and changed.actions is not None:
-            return (changed.actions - clean.actions).square().sum(1)
-        if clean.distributions is not None and changed.distributions is not None:
-            terms = [kl_divergence(p, q) for p, q in zip(clean.distributions, changed.distributions, strict=True)]
-            # torch gives infinity where a probability underflows.
-            return th.cat([term.reshape(len(term), -1) for term in terms], dim=1).sum(1).nan_to_num(th.nan, posinf=0.0)
-        assert clean.values is not None and changed.values is not None
-        p, q = sharp_log_probs(clean.values, clean.values), sharp_log_probs(changed.values, clean.values)
-        return (p.exp() * (p - q)).sum(1)
+        return disagreement(clean.outputs, changed.outputs)
 
     def setup(self) -> None:
         self._check_algorithm()
@@ -153,16 +143,16 @@ class RobustTrainingCallback(PairedLossCallback):
         if not self._phase and self._n_steps % _IDLE_INTERVAL != 1:
             return None
         # A recurrent minibatch holds padded sequences of one length, and each gets one change.
-        length = len(features) // self._batch.lstm_states.pi[0].shape[1] if self._adapter.recurrent else 1
+        length = self._adapter.sequence_length(self._batch)
         n_sequences = max(round(self.batch_share * len(features) / length), 1)
         n = n_sequences * length
-        draws = [step.sample(n_sequences).repeat_interleave(length, 0) for step in self._augmenter.augmentations]
+        draws = self._augmenter.sample(n_sequences, length)
         changed = self._second_pass(extractor, self._augmenter(map_entries(lambda x: x[:n], observations), draws))
 
         # The gradient is taken here, so that it trains the extractor alone and its length is known.
         leaf = changed.detach().requires_grad_()
         sides = [ForwardPass(self._adapter, extractor, side, self._batch) for side in (features[:n].detach(), leaf)]
-        real_rows = self._batch.mask[:n] > 0 if self._adapter.recurrent else slice(None)
+        real_rows = self._adapter.real_rows(self._batch, n)
         loss = self.distance(*sides)[real_rows].mean()
         self._losses.append(loss.detach())
         if not self._phase:

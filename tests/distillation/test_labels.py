@@ -98,11 +98,6 @@ def test_states_that_cannot_fit_are_refused_before_any_episode():
     assert env.steps == 0
 
 
-def test_a_bare_policy_is_refused():
-    with pytest.raises(ValueError, match="needs an SB3 algorithm"):
-        robustify(linear(NoiseEnv()).policy, NoiseEnv())
-
-
 def test_a_teacher_that_has_lost_its_statistics_is_refused(tmp_path):
     space = spaces.Dict(image=IMAGE, joints=spaces.Box(100, 200, (2,)))
     venv = VecNormalize(noise_envs(observation_space=space), norm_obs_keys=["joints"])

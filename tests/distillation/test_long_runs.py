@@ -24,9 +24,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import configure
 
 from sb3_visgen import robustify
-from sb3_visgen.distillation import distill, run, seen_check
-from sb3_visgen.distillation.seen_check import SeenCheck
+from sb3_visgen.distillation import distill, env_frames, monitor
 from sb3_visgen.evaluation import SplitResult
+from sb3_visgen.robust import schedule, seen_check, trainer
+from sb3_visgen.robust.seen_check import SeenCheck
 from tests.support.models import NoiseEnv, Probe, SideEnv, same_weights
 
 QUICK = dict(augmentation="inversion", batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
@@ -218,7 +219,7 @@ def test_a_disk_that_fills_during_the_run_loses_nothing(teacher, tmp_path, tempo
 
         monkeypatch.setattr(os, "fsync", fsync)
 
-    monkeypatch.setattr(run, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(monitor, "_SAVE_SECONDS", 0)
     probe = at_update(1, fill_the_disk)
     with pytest.warns(UserWarning, match="cannot resume"), pytest.raises(OSError, match=r"No space.*finished copy") as raised:
         robustify(teacher, SideEnv(), 4, callback=probe, save_path=tmp_path / "full" / "copy", **QUICK)
@@ -244,7 +245,7 @@ def test_a_callback_can_stop_it_and_the_logger_gets_the_loss(teacher, tmp_path):
 def now(monkeypatch):
     """A clock that moves only when the test moves it."""
     now = [0.0]
-    for module in (distill, run, seen_check):
+    for module in (distill, env_frames, monitor, schedule, seen_check, trainer):
         monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
     return now
 
@@ -277,7 +278,7 @@ def test_a_budget_keeps_room_for_a_second_check_unless_checks_are_slow(
         players.append(model)
         return SplitResult([100 if model is teacher else 80] * n_episodes, [1] * n_episodes)
 
-    monkeypatch.setattr(distill, "_play", play)
+    monkeypatch.setattr(env_frames, "play_episodes", play)
     callback = Probe(lambda _: now.__setitem__(0, now[0] + 1))
     with pytest.warns(UserWarning, match="fell from 100 to 80"):
         robustify(teacher, SideEnv(), time_budget=100, callback=callback, **QUICK | {"n_eval_episodes": 10})
@@ -294,7 +295,7 @@ def test_it_eases_off_while_behind_and_keeps_the_best(teacher, returns, n_update
     def play(model, venv, n_episodes, seed):
         return SplitResult([100 if model is teacher else next(scores)] * n_episodes, [1] * n_episodes)
 
-    monkeypatch.setattr(distill, "_play", play)
+    monkeypatch.setattr(env_frames, "play_episodes", play)
     callback = Probe(lambda model: weights.append(model.policy.parameters_to_vector()))
     robust = robustify(teacher, SideEnv(), 10, callback=callback, **QUICK | {"n_eval_episodes": 5})
     assert len(weights) == n_updates and np.array_equal(robust.policy.parameters_to_vector(), weights[kept - 1])
@@ -310,7 +311,7 @@ def test_a_slow_check_shrinks_to_fit_a_budget_or_is_refused(teacher, now, monkey
         now[0] += 6 * n_episodes
         return SplitResult([seed % 7 + k for k in range(n_episodes)], [250] * n_episodes)
 
-    monkeypatch.setattr(distill, "_play", play)
+    monkeypatch.setattr(env_frames, "play_episodes", play)
     callback = Probe(lambda _: now.__setitem__(0, now[0] + 1))
     call = partial(robustify, teacher, SideEnv(), time_budget=100, callback=callback, **QUICK)
     if n_eval_episodes is None:
@@ -327,7 +328,7 @@ def test_a_copy_that_is_far_worse_is_an_error_and_is_kept_apart(teacher, has_pat
     robustify(teacher, SideEnv(), 1, save_path=tmp_path / "copy", **QUICK)
     earlier = (tmp_path / "copy.zip").read_bytes()
     monkeypatch.setattr(
-        distill, "_play", lambda model, venv, n, seed: SplitResult([100 if model is teacher else 70] * n, [1] * n)
+        env_frames, "play_episodes", lambda model, venv, n, seed: SplitResult([100 if model is teacher else 70] * n, [1] * n)
     )
     settings = QUICK | {"n_eval_episodes": 5, "save_path": tmp_path / "copy" if has_path else None}
     with pytest.raises(ValueError, match=r"far worse.* fell from 100 to 70") as raised:
@@ -341,7 +342,7 @@ def test_a_copy_that_is_far_worse_is_an_error_and_is_kept_apart(teacher, has_pat
 def test_a_check_of_constant_returns_counts_only_if_worse_play_scores_less(
     teacher, stake, score, says_so, monkeypatch, recwarn
 ):
-    monkeypatch.setattr(distill, "_play", lambda model, venv, n, seed: SplitResult([score] * n, [1] * n))
+    monkeypatch.setattr(env_frames, "play_episodes", lambda model, venv, n, seed: SplitResult([score] * n, [1] * n))
     robustify(teacher, TransformReward(SideEnv(), lambda reward: stake * reward), 1, **QUICK | {"n_eval_episodes": 5})
     assert any("proves nothing" in str(caught.message) for caught in recwarn) == says_so
 

@@ -13,8 +13,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from sb3_visgen import DrQ, DrQv2, VisGenExtractor, evaluate_generalization, robustify
 from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.augmentations import Augmentation
-from sb3_visgen.distillation.dagger import Dataset
+from sb3_visgen.distillation.dataset import Dataset
 from sb3_visgen.envs import VisualShift
+from sb3_visgen.robust import Context, Outputs
+from sb3_visgen.robust.outputs import to_columns
 from tests.support.models import IMAGE, NoiseEnv, SideEnv, extractor_kwargs, run_python, same_weights
 
 INVERT = {"inversion": {"p": 0.5}}
@@ -62,10 +64,10 @@ def test_the_copy_says_of_augmented_images_what_the_original_says_of_clean_ones(
     assert type(robust) is algo and robust.policy.state_dict().keys() == original.keys()
 
     images = two_images()
-    context = dict(memory=th.zeros(2, 4, 1, 16), starts=th.ones(2), probes=th.full((2, 1, 1), 0.3))
+    context = Context(memory=th.zeros(2, 4, 1, 16), starts=th.ones(2), probes=th.full((2, 1, 1), 0.3))
     model.policy.set_training_mode(False)
-    wanted = adapt(model.policy).outputs(images, context)
-    before, after = (adapt(agent.policy).outputs(255 - images, context) for agent in (model, robust))
+    wanted = to_columns(adapt(model.policy).outputs(images, context))
+    before, after = (to_columns(adapt(agent.policy).outputs(255 - images, context)) for agent in (model, robust))
     checked = wanted.keys() & {"log_probs", "action", "value", "q", "critics"}
     assert checked in ({"log_probs", "value"}, {"q"}, {"action", "critics"})
     for key in checked:
@@ -217,9 +219,9 @@ def test_each_frame_is_stored_once():
     frames = np.random.default_rng(0).integers(256, size=(52, 3, 20, 20), dtype=np.uint8)
     dataset = Dataset(spaces.Box(0, 255, (9, 20, 20), np.uint8), 50, 1, 1)
     for step in range(50):
-        dataset.add(frames[step : step + 3].reshape(1, 9, 20, 20), {}, {"step": th.tensor([step])})
+        dataset.add(frames[step : step + 3].reshape(1, 9, 20, 20), {}, Outputs(th.tensor([step])))
     observations, _, labels = dataset.sample(30, th.device("cpu"))
-    assert np.array_equal(observations, frames[labels["step"][:, None] + th.arange(3)].reshape(30, 9, 20, 20))
+    assert np.array_equal(observations, frames[labels.action[:, None] + th.arange(3)].reshape(30, 9, 20, 20))
     assert dataset.tables[0]["observation"].max() == 51
 
 

@@ -96,11 +96,12 @@ def test_dqn_s_step_equals_that_of_the_explicit_loss_and_weight(monkeypatch):
     assert model.logger.name_to_value["train/robust_weight"] == pytest.approx((2 * own_length / length).item(), rel=1e-2)
 
 
-@pytest.mark.parametrize("augmentation", [INVERT, lambda images: 0.7 * images], ids=["inverted", "dimmed"])
-def test_the_second_pass_follows_the_divergence_but_never_lowers_the_entropy(augmentation, monkeypatch):
+# The divergence asks for less entropy on a dim image, which makes the policy less sure, and for more on a bright one.
+@pytest.mark.parametrize(("gain", "would_lower_entropy"), [(0.7, True), (1.5, False)])
+def test_the_second_pass_follows_the_divergence_but_never_lowers_the_entropy(gain, would_lower_entropy, monkeypatch):
     model = make_model(PPO, learning_rate=0.0)
     weights = model.policy.action_net.weight.data.mul_(300)
-    callback, passes, gradients = RobustTrainingCallback(augmentation=augmentation, warmup=AT_ONCE), [], []
+    callback, passes, gradients = RobustTrainingCallback(augmentation=lambda images: gain * images, warmup=AT_ONCE), [], []
     distance, weighted = callback.distance, callback._weighted
     monkeypatch.setattr(callback, "distance", lambda *sides: passes.extend(sides) or distance(*sides))
     monkeypatch.setattr(callback, "_weighted", lambda ours, theirs: gradients.append(ours) or weighted(ours, theirs))
@@ -110,7 +111,7 @@ def test_the_second_pass_follows_the_divergence_but_never_lowers_the_entropy(aug
     of_divergence = (q - p) @ weights / len(q)
     of_entropy = (q * ((q * q.log()).sum(1, keepdim=True) - q.log())) @ weights
     along = of_entropy * (of_divergence * of_entropy).sum().clamp(min=0) / of_entropy.square().sum()
-    assert augmentation is INVERT or along.norm() > 0.05 * of_divergence.norm()  # A dim image makes it less sure.
+    assert (along.norm() > 0.05 * of_divergence.norm()) == would_lower_entropy
     th.testing.assert_close(gradients[0], of_divergence - along, atol=1e-3 * of_divergence.abs().max(), rtol=0)
 
 

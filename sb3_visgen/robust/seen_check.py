@@ -3,13 +3,10 @@
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import stats
-
-from sb3_visgen.evaluation import SplitResult
-from sb3_visgen.evaluation.tables import with_interval
 
 # As shares of the teacher's return: the fall that must be visible, the one on which training goes on, and one that fails
 _VISIBLE, _TOLERATED, _FAILING = 0.05, 0.03, 0.25
@@ -18,8 +15,14 @@ _FIRST_EPISODES, _FIRST_STEPS, _MAX_FIRST_EPISODES, _MAX_DOUBLINGS = 10, 2500, 2
 _MIN_FAILING_EPISODES = 4
 _FIRST_SEED = 2_000_000  # Not the episodes of `evaluate_generalization`, on which the copy is later judged
 
+
+class Episodes(Protocol):
+    returns: list[float]
+    lengths: list[int]
+
+
 # Plays a number of episodes from a seed.
-Player = Callable[[int, int], SplitResult]
+Player = Callable[[int, int], Episodes]
 
 
 class Verdict(NamedTuple):
@@ -50,31 +53,25 @@ class Verdict(NamedTuple):
         visible = _VISIBLE * abs(self.teacher)
         return self.margin <= max(visible, abs(self.fall - visible))
 
-    def __str__(self) -> str:
-        change = with_interval(
-            -self.fall, (-self.fall - self.margin, -self.fall + self.margin) if self.n_episodes > 1 else None
-        )
-        return (
-            f"from {with_interval(self.teacher)} to {with_interval(self.copy)}, a change of {change} "
-            f"over {self.n_episodes} paired episodes"
-        )
-
 
 class SeenCheck:
-    """``n_episodes`` fixes the size of each check. By default it grows while a check cannot tell."""
+    """
+    :param n_episodes: The size of each check. By default it grows while a check cannot tell.
+    :param n_envs: The episodes that a player plays at once
+    """
 
-    def __init__(self, teacher: Player, copy: Player, n_episodes: int | None) -> None:
-        self._teacher, self._copy, self._n_episodes = teacher, copy, n_episodes
+    def __init__(self, teacher: Player, copy: Player, n_episodes: int | None, n_envs: int = 1) -> None:
+        self._teacher, self._copy, self._n_episodes, self._n_envs = teacher, copy, n_episodes, n_envs
         self.teacher_returns: list[float] = []
         self.seconds = 0.0
 
-    def start(self, max_seconds: float = math.inf, n_envs: int = 1) -> None:
+    def start(self, max_seconds: float = math.inf) -> None:
         """
         Play the teacher's episodes, which shows how long a check takes.
 
         Under ``max_seconds``, it plays only as many at a time as there are envs, so that it can stop early.
         """
-        self._part = self._n_episodes or (_FIRST_EPISODES if max_seconds == math.inf else min(n_envs, _FIRST_EPISODES))
+        self._part = self._n_episodes or (_FIRST_EPISODES if max_seconds == math.inf else min(self._n_envs, _FIRST_EPISODES))
         start, n_steps = time.monotonic(), 0
         while True:
             n_steps += sum(self._extend(self.teacher_returns, self._teacher).lengths)
@@ -99,7 +96,7 @@ class SeenCheck:
                 break
         return verdict
 
-    def _extend(self, returns: list[float], player: Player) -> SplitResult:
+    def _extend(self, returns: list[float], player: Player) -> Episodes:
         result = player(self._part, _FIRST_SEED + len(returns))
         returns += result.returns
         return result

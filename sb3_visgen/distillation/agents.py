@@ -1,0 +1,127 @@
+"""SB3's policies and algorithms as agents."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import NatureCNN
+from torch import nn
+
+from sb3_visgen.adapters.model_files import load_without_replay, model_bytes
+from sb3_visgen.adapters.policies import action_bounds, adapt, outermost_extractors, uncompiled
+from sb3_visgen.adapters.torch_weights import check_torch_weights
+from sb3_visgen.distillation.front_ends import ExtractorSite, front_end_arguments, take_weights
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import patch
+from sb3_visgen.robust import Agent, Context, Outputs, register_agent
+
+_RECURRENT_WINDOW = 16
+
+
+def _to_channels_last(network: nn.Module, inputs: tuple[th.Tensor, ...]) -> th.Tensor:
+    """In that memory format, ``NatureCNN``'s convolutions take up to a quarter less time."""
+    return inputs[0].contiguous(memory_format=th.channels_last)
+
+
+@register_agent(BasePolicy)
+class PolicyAgent(Agent):
+    """A policy that has no algorithm, as behaviour cloning gives."""
+
+    def __init__(self, model: Any) -> None:
+        check_torch_weights(model, "`robustify`")
+        super().__init__(model)
+        self.window = _RECURRENT_WINDOW if adapt(self.network).recurrent else 1
+        self.squashes_actions = self.network.squash_output
+
+    @property
+    def network(self) -> Any:
+        return self.model
+
+    def outputs(self, observations: Any, context: Context) -> Outputs:
+        return adapt(self.network).outputs(observations, context)
+
+    def action_bounds(self) -> tuple[th.Tensor, th.Tensor] | None:
+        space = self.network.action_space
+        return action_bounds(space, th.zeros((), device=self.device)) if isinstance(space, spaces.Box) else None
+
+    @contextmanager
+    def in_precision(self, dtype: th.dtype) -> Iterator[None]:
+        """Only the extractors change, as they do most of the work, and the heads decide between close values."""
+
+        def run(forward: Callable[[Any], th.Tensor], observations: Any) -> th.Tensor:
+            with th.autocast(self.device.type, th.bfloat16, enabled=dtype == th.bfloat16):
+                return forward(observations).float()
+
+        with ExitStack() as stack:
+            for extractor in outermost_extractors(self.network):
+                stack.enter_context(patch(extractor, "forward", partial(run, extractor.forward)))
+            for module in self.network.modules():
+                if type(module) is NatureCNN:  # Other networks may `view` their maps, which that format does not allow.
+                    stack.enter_context(module.register_forward_pre_hook(_to_channels_last))
+            yield
+
+    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+        """Each extractor gets one, so that the model stays of its class."""
+        before = self.network
+        if arguments := front_end_arguments(before, spec, align):
+            self._rebuild(arguments)
+            take_weights(self.network, before)
+        self.front_end = ExtractorSite(self.network)
+        return self
+
+    def _rebuild(self, policy_kwargs: dict[str, Any]) -> None:
+        before = self.model
+        self.model = type(before)(**before._get_constructor_parameters() | policy_kwargs).to(before.device)
+
+    def finish(self) -> None:
+        """Bring target networks up to date, and drop optimizer moments, which belong to the old weights."""
+        adapt(self.network).update_targets()
+        for module in self.network.modules():
+            for value in vars(module).values():
+                if isinstance(value, th.optim.Optimizer):
+                    value.state.clear()
+        self.network.zero_grad()
+        self.network.set_training_mode(False)
+
+
+@register_agent(BaseAlgorithm)
+class AlgorithmAgent(PolicyAgent):
+    @property
+    def network(self) -> Any:
+        return self.model.policy
+
+    def clone(self) -> Agent:
+        """The copy shares the model's env. It is not compiled, as the weights of a compiled policy have other names."""
+        model = self.model
+        with patch(model, "policy", uncompiled(model.policy)):
+            file = io.BytesIO(model_bytes(model))
+        algo, replay = type(model), getattr(model, "replay_buffer", True)
+        if isinstance(replay, HerReplayBuffer):
+            # Its buffer is made from the env, which `load` would also seed.
+            with patch(replay.env, "seed", lambda seed=None: []):
+                return type(self)(algo.load(file, replay.env, device=model.device))
+        copy = load_without_replay(algo, file, model.device) if replay is None else algo.load(file, device=model.device)
+        if model.env is not None:
+            copy.set_env(model.env)
+        return type(self)(copy)
+
+    def _rebuild(self, policy_kwargs: dict[str, Any]) -> None:
+        model = self.model
+        model.policy_kwargs = model.policy_kwargs | policy_kwargs
+        variables = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
+        with patch(model, "replay_buffer", True):  # So that none is made
+            model._setup_model()
+        for name, value in variables.items():
+            getattr(model, name).data = value.data
+
+
+def sb3_model(agent: Agent) -> Any:
+    """The agent's algorithm or policy, or None if it is not SB3's."""
+    return agent.model if isinstance(agent, PolicyAgent) else None

@@ -1,0 +1,66 @@
+"""Change stored observations, and bring them into the units in which an agent sees them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_visgen.augmentations import Camera
+from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.labels import ImageLabels
+from sb3_visgen.augmentations.spec import AugmentationSpec, parts_of
+from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
+from sb3_visgen.observations.spec import ObservationSpec
+
+
+class Mix:
+    """
+    The augmentations of a run. They get raw pixels, so images are standardised only after them.
+
+    :param spec: What the observations hold
+    :param augmentation: The changes
+    :param seed: Their seed
+    :param device: Where they run
+    :param options: Arguments of ``ObservationAugmenter``
+    """
+
+    def __init__(
+        self, spec: ObservationSpec, augmentation: AugmentationSpec, seed: int, device: th.device, **options: Any
+    ) -> None:
+        self.augmenter = ObservationAugmenter(spec, augmentation, np.random.default_rng(seed), **options).to(device)
+        self.augmenter.prepare()
+        self.labels = ImageLabels(self.augmenter)
+        # An augmentation may have told that an image is a segmentation.
+        self.spec = replace(spec, images=spec.images | {key: image.shape for key, image, _ in self.augmenter.by_image()})
+        self.device = device
+        self._standardized = {
+            key: (to_tensors(terms.mean, device), to_tensors(terms.std, device), terms.clip)
+            for key, terms in spec.standardized.items()
+            if key in spec.images
+        }
+
+    @property
+    def can_align(self) -> bool:
+        """Whether the camera moves, in a way that can be undone. Each pixel's own statistics would not move with it."""
+        return not self._standardized and any(isinstance(part, Camera) for part in parts_of(self.augmenter.augmentations))
+
+    def as_seen(self, raw: Any) -> Any:
+        """What the agent gets of a batch. Sources give all entries but the images in its units already."""
+        entries = to_entries(raw)
+        for key, (mean, std, clip) in self._standardized.items():
+            entries[key] = ((entries[key] - mean) / std).clamp(-clip, clip)
+        return from_entries(entries, raw)
+
+    def changed(self, raw: Any, masks: Mapping[str, th.Tensor], n_windows: int, window: int = 1) -> Any:
+        """The batch :meth:`as_seen`, with a change drawn for each of its first ``n_windows`` runs of ``window`` rows."""
+        n_rows = n_windows * window
+        if not (n_rows and self.augmenter.augmentations):
+            return self.as_seen(raw)
+        first = slice(n_rows)
+        draws = self.augmenter.sample(n_windows, window)
+        changed = to_entries(self.augmenter(take_rows(raw, first), draws, take_rows(dict(masks), first)))
+        if n_rows < count_rows(raw):
+            changed = {key: th.cat([x, to_entries(raw)[key][n_rows:].to(x.dtype)]) for key, x in changed.items()}
+        return self.as_seen(from_entries(changed, raw))

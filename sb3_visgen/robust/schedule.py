@@ -1,0 +1,127 @@
+"""The stages of a run, and how they share its updates and its time."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch as th
+
+from sb3_visgen.robust.updates import Updates
+
+# A source that grows fills this share before any update.
+FIRST_SHARE = 0.3
+# As shares of a time budget: the most for the teacher's episodes of a check, and the least that must then be left to train
+_MAX_CHECK_SHARE, _MIN_TRAINING_SHARE = 0.2, 0.25
+# A check that takes more than this share of a time budget is slow: the room for a second one is better spent on updates.
+_SLOW_CHECK_SHARE = 0.07
+
+
+class Stage(NamedTuple):
+    """
+    :param title: What its progress bar says
+    :param update: Its kind of gradient step
+    :param length: Its share of the updates
+    :param rate: Its highest learning rate, as a multiple of the run's
+    :param augmented: Its share of changed samples, as a multiple of the run's
+    :param filled: How much of its final size the source has at the end
+    """
+
+    title: str
+    update: Callable[[Updates, float], th.Tensor]
+    length: float
+    rate: float
+    augmented: float
+    filled: float
+
+
+_ALIGN = Stage("alignment", Updates.align, 0.12, 3.0, 1.0, FIRST_SHARE)
+_REPAIR = Stage("front end", Updates.repair, 0.6, 3.0, 1.0, FIRST_SHARE)
+_IMITATE = Stage("robustify", Updates.imitate, 1.0, 1.0, 1.0, 0.85)
+_EASING_OFF = [
+    Stage("easing off", Updates.imitate, 0.1, 0.2, augmented, filled)
+    for augmented, filled in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]
+]
+
+
+@dataclass
+class Progress:
+    """
+    How far a run has come. A checkpoint holds these fields.
+
+    :param stage: The index of the stage
+    :param done: The share of that stage that is done
+    :param steps: The updates so far
+    :param seconds: The time so far
+    :param collecting: The part of it in which the source has grown
+    :param best: The fields of the best verdict so far, and the weights that got it
+    """
+
+    stage: int = 0
+    done: float = 0.0
+    steps: int = 0
+    seconds: float = 0.0
+    collecting: float = 0.0
+    best: tuple[tuple[Any, ...], dict[str, th.Tensor]] | None = None
+
+
+class Schedule:
+    """
+    The main stages always run. Those after them run only while a check finds the student behind its teacher.
+
+    :param gradient_steps: The updates of the main stages, or None for as many as the time allows
+    :param time_budget: The seconds for all, or None for no limit
+    """
+
+    def __init__(
+        self, gradient_steps: int | None, time_budget: float | None, front_end: bool, align: bool, has_check: bool
+    ) -> None:
+        self._gradient_steps, self.time_budget = gradient_steps or math.inf, time_budget or math.inf
+        main = [_IMITATE]
+        if front_end:
+            first = [_ALIGN, _REPAIR._replace(length=_REPAIR.length - _ALIGN.length)] if align else [_REPAIR]
+            main = [*first, _IMITATE._replace(length=0.4, rate=0.5)]
+        self.n_main = len(main)
+        self.stages = [*main, *_EASING_OFF] if has_check else [*main[:-1], main[-1]._replace(filled=1.0)]
+        self.max_check_seconds = _MAX_CHECK_SHARE * self.time_budget
+        self.start = time.monotonic()
+
+    @property
+    def deadline(self) -> float:
+        return self.start + self.time_budget
+
+    def require_room(self, check_seconds: float) -> None:
+        """Raise if the time that is left, less that of the last check, is too little to train in."""
+        now = time.monotonic()
+        if self.deadline - now - 1.5 * check_seconds < _MIN_TRAINING_SHARE * self.time_budget:
+            raise ValueError(
+                f"A `time_budget` of {self.time_budget:g} seconds leaves too little for training: {now - self.start:.1f} "
+                f"have passed, and the last check will take {check_seconds:.1f}. Raise it, or lower `n_eval_episodes`."
+            )
+
+    def updates_for(self, stage: Stage) -> float:
+        return math.inf if self._gradient_steps == math.inf else max(round(stage.length * self._gradient_steps), 1)
+
+    def seconds_for(self, progress: Progress, check_seconds: float) -> float:
+        """The whole length of the present stage. It keeps room for a check and, if that is fast, for one more stage."""
+        if check_seconds > _SLOW_CHECK_SHARE * self.time_budget:
+            later = self.stages[progress.stage + 1 : self.n_main]
+            n_checks = 1.5
+        else:
+            later = self.stages[progress.stage + 1 : self.n_main + 1]
+            n_checks = 3.2 if later else 1.2
+        seconds_left = max(self.deadline - time.monotonic() - n_checks * check_seconds, 1e-3)
+        length = self.stages[progress.stage].length
+        length_left = (1 - progress.done) * length + sum(stage.length for stage in later)
+        return seconds_left * length / (length_left + 1e-9)
+
+    def relocate(self, progress: Progress) -> None:
+        """Count the work of a run that had another budget against this one, and go to where that is in the main stages."""
+        spent = max(progress.steps / self._gradient_steps, progress.seconds / self.time_budget)
+        last, index = min(progress.stage, self.n_main - 1), 0
+        while index < last and spent >= self.stages[index].length:
+            spent -= self.stages[index].length
+            index += 1
+        progress.stage, progress.best = index, None
+        progress.done = min(spent / self.stages[index].length + 1e-9, 1.0)

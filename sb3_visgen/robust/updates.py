@@ -1,0 +1,114 @@
+"""The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
+
+from typing import Any
+
+import torch as th
+import torch.nn.functional as F
+from torch import nn
+
+from sb3_visgen.observations.entries import count_rows, to_tensors
+from sb3_visgen.robust.agent import Agent
+from sb3_visgen.robust.alignment import apply_pose
+from sb3_visgen.robust.front_end import FrontEndSite
+from sb3_visgen.robust.loss import ImitationLoss
+from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.sources import Batch, FrameSource
+
+# The observations from which the loss takes its scales
+_N_USUAL = 256
+
+
+class Updates:
+    """
+    Each kind of step draws a batch, and returns its loss.
+
+    :param dtype: The precision in which the networks compute
+    """
+
+    def __init__(
+        self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, batch_size: int, dtype: th.dtype
+    ) -> None:
+        self._teacher, self._student, self._source, self._mix, self._dtype = teacher, student, source, mix, dtype
+        self._device, self._window = student.device, student.window
+        self._n_windows = max(batch_size // self._window, 1)
+        usual = self._labels(self._sample(max(_N_USUAL // self._window, 1)))
+        self._loss = ImitationLoss(usual, student.action_bounds(), student.squashes_actions)
+
+    def imitate(self, clean_share: float) -> th.Tensor:
+        batch = self._sample(self._n_windows)
+        labels = self._labels(batch)
+        n_changed = self._n_windows - int(clean_share * self._n_windows + th.rand(()))
+        observations = self._mix.changed(batch.observations, batch.masks, n_changed, self._window)
+        # Eval mode, as normalisation layers must act as they will afterwards. cuDNN differentiates no LSTM in it.
+        for module in self._student.network.modules():
+            module.training = isinstance(module, nn.LSTM)
+        with self._student.in_precision(self._dtype):
+            return self._loss(labels, self._student.outputs(observations, labels.context))
+
+    def align(self, clean_share: float) -> th.Tensor:
+        """Train each look of the alignment to say where the pixels of the newest frames have gone."""
+        (raw, masks, _), draws = self._sample_for_front_end()
+        changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
+        origins = self._mix.labels.origins(draws, self._device)
+        loss = th.zeros((), device=self._device)
+        for key, repair in self._site.repairs.items():
+            if key not in origins or repair.alignment is None:
+                continue
+            places = repair.alignment.places
+            origin = self._site.cropped(key, origins[key]) / (min(places.shape[2:]) / 2)
+            origin, places = origin[:, :, 1::4, 1::4], places[:, :, 1::4, 1::4]
+            for pose in repair.alignment(repair.newest(changed[key])):
+                error = (apply_pose(pose, origin.nan_to_num()) - places).square().sum(1)
+                loss = loss + ((error + 1e-4).sqrt() * origin[:, 0].isfinite()).mean()
+        return loss
+
+    def repair(self, clean_share: float) -> th.Tensor:
+        """Train the front end on the newest frames. Objects count as much as the background."""
+        (raw, masks, _), draws = self._sample_for_front_end()
+        wanted, backgrounds = self._mix.labels(raw, draws, masks)
+        is_clean = (th.rand(count_rows(raw), 1, 1, 1) < clean_share / 2).to(self._device)
+        changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
+        wanted = self._front_end_inputs(wanted)
+        loss = th.zeros((), device=self._device)
+        for key, repair in self._site.repairs.items():
+            if key not in backgrounds:  # The teacher came with this front end, for an image that has no colour.
+                continue
+            target = repair.newest(wanted[key])
+            source = th.where(is_clean, target, repair.newest(changed[key]))
+            objects = self._site.cropped(key, 1 - backgrounds[key][:, -1].float())
+            if repair.alignment is not None:
+                with th.no_grad():
+                    pose = repair.alignment(source)[-1]
+                planes, n = th.cat([source, target, objects, th.ones_like(objects)], dim=1), repair.n_colors
+                source, target, objects, seen = repair.alignment.undo(planes, pose).split([n, n, 1, 1], dim=1)
+                # It learns to paint in the scenery that the moved camera does not see.
+                target = target + (1 - seen) * repair.newest(self._front_end_inputs(raw)[key])
+            with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
+                repaired = repair.repair(source).float()
+            weights = 1 + objects / objects.mean().clamp(min=0.05)
+            loss = loss + (weights * F.smooth_l1_loss(repaired, target, reduction="none", beta=0.2)).mean()
+        return loss
+
+    @property
+    def _site(self) -> FrontEndSite:
+        assert self._student.front_end is not None
+        return self._student.front_end
+
+    def _sample(self, n_windows: int) -> Batch:
+        observations, masks, labels = self._source.sample(n_windows, self._window)
+        return Batch(to_tensors(observations, self._device), to_tensors(dict(masks), self._device), labels)
+
+    def _labels(self, batch: Batch) -> Outputs:
+        if batch.labels is not None:
+            return batch.labels
+        with th.no_grad():
+            return self._teacher.outputs(self._mix.as_seen(batch.observations), Context(window=self._window))
+
+    def _sample_for_front_end(self) -> tuple[Batch, list[th.Tensor]]:
+        """Half a batch, and each augmentation's draws for it."""
+        batch = self._sample(max(self._n_windows // 2, 1))
+        return batch, self._mix.augmenter.sample(count_rows(batch.observations))
+
+    def _front_end_inputs(self, raw: Any) -> dict[str, th.Tensor]:
+        return self._site.inputs(self._mix.as_seen(raw))
