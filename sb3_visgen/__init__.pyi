@@ -19,6 +19,7 @@ from .algorithms import DrQv2 as DrQv2
 from .algorithms import NetRandPPO as NetRandPPO
 from .algorithms import NetRandSAC as NetRandSAC
 from .buffers import FrameStackReplayBuffer as FrameStackReplayBuffer
+from .distillation import RobustTrainingCallback as RobustTrainingCallback
 from .distillation import preview_augmentation as preview_augmentation
 from .distillation import robustify as robustify
 from .evaluation import GeneralizationEvalCallback as GeneralizationEvalCallback
@@ -38,7 +39,6 @@ from .methods import ForwardPass as ForwardPass
 from .methods import MonteCarloPredictor as MonteCarloPredictor
 from .methods import NetworkRandomizationCallback as NetworkRandomizationCallback
 from .methods import PairedLossCallback as PairedLossCallback
-from .methods import RobustTrainingCallback as RobustTrainingCallback
 from .methods import RolloutRegularizationCallback as RolloutRegularizationCallback
 from .optimizers import SoapAdam as SoapAdam
 

@@ -1,72 +1,122 @@
 """The augmentations that teach an agent to withstand each kind of change."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.checks import check_choice
+from sb3_visgen.checks import as_number, check_choice
 
-CHANGES = ("color", "lighting", "background", "camera", "noise")
-DEFAULT_CHANGES = ("color", "lighting", "background")
+# Kinds of change, each alone or as ``kind=strength``, or a dict of strengths by kind
+Against = str | Sequence[str] | Mapping[str, float]
 
-_TURNED = [
-    {"camera": {"rotation": 95, "shift": 0.03, "zoom": 0.03, "perspective": 0}},
-    {"camera": {"rotation": 5, "shift": 0.2}},
-]
-_TURNED += [{"camera": {"rotation": 95, "shift": 0.2, "zoom": 0.05}}]
-_FLAWS = ["blur", "noise", "jpeg"]
+CHANGES = ("color", "lighting", "background", "clutter", "noise", "camera")
+DEFAULT_CHANGES = {"color": 1.0, "lighting": 1.0, "background": 1.0, "clutter": 1.0, "noise": 1.0}
+_DEFAULT = "default"
+_MAX_STRENGTH = 1.3
 
-
-def _as_changes(changes: str | Sequence[str]) -> list[str]:
-    changes = [changes] if isinstance(changes, str) else list(changes)
-    for change in changes:
-        check_choice("change in `against`", change, CHANGES)
-    return changes
-
-
-def mix_against(changes: str | Sequence[str]) -> list[Any]:
-    """The spec for some of ``CHANGES``, several to a sample. Surfaces are found before any colour changes."""
-    changes = _as_changes(changes)
-    steps: dict[str, Any] = {
-        "camera": {"one_of": {"augmentations": _TURNED, "p": 0.7}},
-        "background": {"background": {"p": 0.7}},
-        "color": {"recolor": {"p": 0.75}},
-        "lighting": {"lighting": {"p": 0.3}},
-        "noise": {"one_of": {"augmentations": _FLAWS, "p": 0.4}},
-    }
-    if "camera" in changes and "background" in changes:
-        # Only the background tells how far the camera has turned, so it goes only with a small bump.
-        steps["camera"] = {"one_of": [{"one_of": _TURNED}, [{"camera": {"p": 0.2}}, {"background": {"p": 0.85}}]]}
-        del steps["background"]
-    return [step for change, step in steps.items() if change in changes]
+# What the check of a copy tries, whatever it was trained against
+MILD_CHANGES: dict[str, AugmentationSpec] = {
+    "color": {"recolor": {"strength": 0.15}},
+    "lighting": {"lighting": {"strength": 0.5}},
+    "background": "background",
+    "clutter": "clutter",
+    "blur": {"blur": {"strength": 0.8}},
+    "noise": {"noise": {"strength": 0.5}},
+    "camera": {"camera": {"rotation": 4, "shift": 0.04, "zoom": 0.04, "perspective": 0.03}},
+}
 
 
-def light_mix_against(changes: str | Sequence[str]) -> list[Any]:
-    """The spec that gives most samples only one of the changes. It costs less, and teaches more in few gradient steps."""
-    changes = _as_changes(changes)
-    if not changes:
-        raise ValueError(f"`against` needs at least one of {', '.join(CHANGES)}.")
-    choices = [
-        ({"color"}, "recolor", 5),
-        ({"color"}, "mixed_convolution", 1),
-        ({"background"}, "background", 2),
-        ({"background", "color"}, ["background", "recolor"], 1),
-        ({"lighting"}, "lighting", 1),
-        ({"camera"}, {"one_of": _TURNED}, 5),
-        ({"noise"}, {"one_of": _FLAWS}, 2),
+def strengths_of(against: Against) -> dict[str, float]:
+    """The strength of each kind that is asked for. A kind that is named overrides ``default``, in whatever order."""
+    if isinstance(against, Mapping):
+        items: list[Any] = list(against.items())
+    else:
+        words = [against] if isinstance(against, str) else against
+        items = [str(word).split("=", 1) if "=" in str(word) else (word, 1.0) for word in words]
+    strengths = {}
+    for kind, strength in items:
+        check_choice("change in `against`", kind, (*CHANGES, _DEFAULT))
+        strengths[kind] = as_number(f"against[{kind!r}]", strength, high=_MAX_STRENGTH)
+    share = strengths.pop(_DEFAULT, 0.0)
+    strengths = {kind: share * strength for kind, strength in DEFAULT_CHANGES.items()} | strengths
+    return {kind: strength for kind, strength in strengths.items() if strength}
+
+
+def _step(name: str, strength: float, usual: float = 1.0, **options: Any) -> Any:
+    """An augmentation at a multiple of its ``usual`` strength, which goes without saying."""
+    if strength != 1:
+        options["strength"] = usual * strength
+    return {name: options} if options else name
+
+
+def _camera_moves(strength: float) -> list[Any]:
+    """A turn, a shift, or both. The angle falls fastest with the strength, as a camera that is bumped hardly turns."""
+    if strength == 1:
+        turn, slight_turn, shift, slight, zoom = 95, 5, 0.2, 0.03, 0.05
+    else:
+        turn, slight_turn, shift, slight, zoom = 95 * strength**2, 5 * strength, 0.2 * strength, 0.03 * strength, 0.05
+    return [
+        {"camera": {"rotation": turn, "shift": slight, "zoom": slight, "perspective": 0}},
+        {"camera": {"rotation": slight_turn, "shift": shift}},
+        {"camera": {"rotation": turn, "shift": shift, "zoom": zoom}},
     ]
-    steps, weights = zip(*((step, weight) for needed, step, weight in choices if needed <= set(changes)), strict=True)
+
+
+def _flaws(strength: float) -> list[Any]:
+    return [_step(name, strength) for name in ("blur", "noise", "jpeg")]
+
+
+def mix_against(against: Against) -> list[Any]:
+    """The spec that gives a sample several of the changes. Surfaces are found before any colour changes."""
+    strengths, steps = strengths_of(against), []
+    camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
+    if camera and background:
+        # Only the background tells how far the camera has turned, so it goes only with a small bump.
+        bumped = [{"camera": {"p": 0.2}}, {"background": {"p": 0.85 * background}}]
+        steps.append({"one_of": [{"one_of": _camera_moves(camera)}, bumped]})
+    elif camera:
+        steps.append({"one_of": {"augmentations": _camera_moves(camera), "p": 0.7}})
+    elif background:
+        steps.append({"background": {"p": 0.7 * background}})
+    if "clutter" in strengths:
+        steps.append(_step("clutter", strengths["clutter"], p=0.3))
+    if "color" in strengths:
+        steps.append(_step("recolor", strengths["color"], usual=0.5, p=0.75))
+    if "lighting" in strengths:
+        steps.append(_step("lighting", strengths["lighting"], p=0.3))
+    if "noise" in strengths:
+        steps.append({"one_of": {"augmentations": _flaws(strengths["noise"]), "p": 0.4}})
+    return steps
+
+
+def light_mix_against(against: Against) -> list[Any]:
+    """The spec that gives most samples only one of the changes. It costs less, and teaches more in few gradient steps."""
+    strengths = strengths_of(against)
+    if not strengths:
+        raise ValueError(f"`against` needs at least one of {', '.join(CHANGES)}.")
+    color, lighting, background, clutter, noise, camera = (strengths.get(kind, 0.0) for kind in CHANGES)
+    recolor = _step("recolor", color, usual=0.5)
+    # Whether each is wanted, the step, and its weight
+    choices = [
+        (color, recolor, 5),
+        (color >= 1, "mixed_convolution", 1),
+        (background, "background", 2 * background),
+        (background and color, ["background", recolor], background),
+        (lighting, _step("lighting", lighting), 1),
+        (camera, {"one_of": _camera_moves(camera)}, 5),
+        (noise, {"one_of": _flaws(noise)}, 2),
+        (clutter, _step("clutter", clutter), 1),
+    ]
+    steps, weights = zip(*((step, weight) for is_wanted, step, weight in choices if is_wanted), strict=True)
     return [{"one_of": {"augmentations": steps, "weights": weights}}]
 
 
 def choose_mix(
-    against: str | Sequence[str] | None,
-    augmentation: AugmentationSpec,
-    mix: Callable[[str | Sequence[str]], list[Any]] = mix_against,
+    against: Against | None, augmentation: AugmentationSpec, mix: Callable[[Against], list[Any]] = mix_against
 ) -> AugmentationSpec:
     """From the two arguments of those names."""
     if isinstance(augmentation, str) and augmentation == "auto":
-        return mix(DEFAULT_CHANGES if against is None else against)
+        return mix(_DEFAULT if against is None else against)
     if against is not None:
         raise ValueError("Pass either `against` or `augmentation`, not both.")
     return augmentation

@@ -13,6 +13,7 @@ from torch import nn
 
 from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation, Unavailable, change_rows
+from sb3_visgen.augmentations.clutter import Clutter
 from sb3_visgen.augmentations.color import (
     ColorJitter,
     Convolution,
@@ -104,6 +105,7 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
     "overlay": Overlay,
     "shifted_overlay": ShiftedOverlay,
     "cutout": Cutout,
+    "clutter": Clutter,
     "greyout": Greyout,
     "inversion": Inversion,
     "color_jitter": ColorJitter,

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
@@ -12,14 +11,13 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
-from sb3_visgen.augmentations.mixes import choose_mix
+from sb3_visgen.augmentations.mixes import Against, choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
-from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles
 from sb3_visgen.distillation.monitor import monitoring
-from sb3_visgen.distillation.outcome import report
+from sb3_visgen.distillation.outcome import describe_failure, report
 from sb3_visgen.distillation.sources import SourceOptions, open_source
 from sb3_visgen.distillation.teacher import TeacherObservation
 from sb3_visgen.evaluation.playing import preserve_training_state
@@ -28,7 +26,8 @@ from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.trainer import Settings, Trainer
+from sb3_visgen.robust.schedule import choose_recipe
+from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
 
 
@@ -37,14 +36,14 @@ def robustify(
     env: Any,
     gradient_steps: int | None = None,
     *,
-    against: str | Sequence[str] | None = None,
+    against: Against | None = None,
     augmentation: AugmentationSpec = "auto",
-    front_end: bool = False,
+    front_end: bool | None = None,
     time_budget: float | None = None,
     batch_size: int = 64,
     learning_rate: float = 1e-3,
     clean_share: float = 0.15,
-    n_states: int = 20_000,
+    n_states: int | None = None,
     n_eval_episodes: int | None = None,
     n_envs: int | None = None,
     student: Any = None,
@@ -60,31 +59,28 @@ def robustify(
     **layout: Unpack[Layout],
 ) -> Any:
     """
-    Return a copy of a trained agent that keeps working when colours, lighting or the background change.
+    Return a copy of a trained agent that keeps working when colours, lighting, the background or the picture's quality change.
 
-    The original is the *teacher*. The copy learns to act on changed images as the teacher does on clean ones.
-    The copy has the same class and architecture, so it needs this package only if the original does. Its value
-    function or critics are distilled too, so it can go on learning. The original is not changed. Rewards serve only to
-    compare the two in the training env. While the copy is behind, it trains on with more clean samples. If it ends far
-    worse, or if the run is stopped, the work is saved, and the exception or a message says where.
+    The original is the *teacher*, and is not changed. The copy has the same policy behind a *front end*, a small network that
+    learns to repair changed frames and leaves familiar ones as they are. At the end, checks compare the two. If the copy is
+    clearly worse, or if the run is stopped, the work is saved, and the exception or a message says where.
 
-    Paper: https://arxiv.org/abs/2106.09678
-
-    :param model: The teacher: PPO, A2C, TRPO, MaskablePPO, RecurrentPPO, SAC, TD3, DDPG, TQC, CrossQ, DQN, QRDQN or ours
-    :param env: The training env: plain, vectorised, an id, or a function that makes one. Never give a test split.
-    :param gradient_steps: Number of updates. By default 10,000, or as many as ``time_budget`` allows.
-        A copy that is behind then trains on a little.
-    :param against: The changes to withstand: ``color``, ``lighting``, ``background``, ``camera``, ``noise``.
-        By default, the first three.
+    :param model: An algorithm of SB3, sb3-contrib or this package, a bare SB3 policy, or a ``torch.nn.Module``
+    :param env: The training env (plain, vectorised, an id, or a function that makes one), or recorded observations of it.
+        Never give a test split.
+    :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
+        ``time_budget`` allows.
+    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise`` and
+        ``camera``, or a dict of their strengths. The default is all but the last, and the word ``default`` stands for those.
     :param augmentation: Your own mix in place of ``against`` (see ``sb3_visgen.augmentations``)
-    :param front_end: Put a network that repairs each frame before the policy, and aligns it if the camera moves.
-        The copy then needs this package.
+    :param front_end: False retrains the policy itself, as SECANT (https://arxiv.org/abs/2106.09678) does. That takes longer,
+        but the copy of a stock model loads without this package. It is the default for a ``student``, and without colour.
     :param time_budget: Seconds for the whole call, with its checks
     :param batch_size: Size of a minibatch
     :param learning_rate: The highest rate, which then falls to 0
     :param clean_share: Share of each minibatch that is not augmented
-    :param n_states: Most environment steps to keep. Their frames stay in memory.
-    :param n_eval_episodes: Episodes of each check, or 0 for none. By default, enough to see a fall of 5%, within limits.
+    :param n_states: Most observations to keep in memory. By default 6,000 for a front end, and 20,000 without one.
+    :param n_eval_episodes: Episodes of the check in an env, or 0 for no checks at all. By default, enough to see a fall of 5%, within limits.
     :param n_envs: Copies of an id, or of a function's plain env, to play at once
     :param student: Another model, whose copy is trained and returned in place of the teacher's
     :param teacher_observation: What the teacher observes if the student observes something else: a key of the env's
@@ -103,7 +99,7 @@ def robustify(
     """
     started, teacher = time.monotonic(), as_agent(model)
     changes = choose_mix(against, augmentation)
-    dtype = _precision(bfloat16, teacher.device)
+    dtype = default_dtype(teacher.device) if bfloat16 is None else th.bfloat16 if bfloat16 else th.float32
     settings = Settings(gradient_steps, time_budget, batch_size, learning_rate, clean_share, n_eval_episodes, dtype, seed)
     options = SourceOptions(
         n_states, n_envs, student is not None, teacher_observation, vec_normalize, check_layout(layout), seed
@@ -115,32 +111,25 @@ def robustify(
     with _undisturbed(teacher, seed), exit_on_sigterm(), files.locked(), ExitStack() as in_use:
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
         mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
+        if front_end is None:
+            front_end = student is None and mix.is_repairable
         if front_end:
             copy = _with_front_end(copy, mix, seed)
         files.check_room(copy)
-        monitor = in_use.enter_context(
-            monitoring(copy, source, settings, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
-        )
-        check = None if n_eval_episodes == 0 else source.seen_check(n_eval_episodes)
-        trainer = Trainer(teacher, copy, source, mix, check, settings, started)
+        recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
+        trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
         files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end))
+        monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
+        listener = in_use.enter_context(monitor)
         with files.saved_if_stopped(source):
-            trainer.train(monitor)
+            trainer.train(listener)
             in_use.close()  # In here, as an env may fail to close.
 
         copy.finish()
-        verdict = trainer.verdict
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
-        files.finish(copy, failure=verdict if verdict and verdict.failed and student is None else None)
-    if verdict is not None:
-        report(verdict, source.has_scored_below(verdict.teacher), progress_bar)
+        files.finish(copy, describe_failure(trainer.verdict, trainer.agreements) if student is None else None)
+    report(trainer.verdict, trainer.agreements, source, progress_bar)
     return copy.model
-
-
-def _precision(bfloat16: bool | None, device: th.device) -> th.dtype:
-    if bfloat16 is None:  # A GPU waits for Python in updates this small, so the casts would only slow it.
-        bfloat16 = device.type == "cpu" and has_fast_bfloat16(device)
-    return th.bfloat16 if bfloat16 else th.float32
 
 
 def _undisturbed(teacher: Agent, seed: int) -> AbstractContextManager[None]:
@@ -157,10 +146,7 @@ def _own_student(model: Any, teacher: Agent) -> Agent:
 
 
 def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
-    if not mix.augmenter.augmentations:
-        raise ValueError("A front end learns to undo augmentations, so it needs some.")
-    if not mix.spec.color_images:
-        raise ValueError(f"A front end repairs colour, and there is none in {mix.spec.space}.")
+    mix.require_repairable()
     with fork_global_rngs(seed):
         return copy.with_front_end(mix.spec, mix.can_align)
 

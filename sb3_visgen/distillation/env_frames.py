@@ -61,13 +61,14 @@ class EnvFrames(FrameSource):
         teacher_env: VecEnv,
         view: TeacherView | None,
         made_from: Any,
-        n_states: int,
+        n_states: int | None,
         seed: int,
     ) -> None:
         self.observation_space, self.venv = spec.space, venv
         self._teacher, self.model = teacher, predictor_of(teacher, teacher_env)
         self._teacher_env, self._view, self._made_from = teacher_env, view, made_from
-        self._n_states, self._seed = n_states, seed
+        self._given_n_states, self._seed = n_states, seed
+        self.suits_teacher = view is None
         self._pixels = RawPixels(venv, spec)
         self._student_acts = False
         self._memory: th.Tensor | None = None
@@ -75,7 +76,8 @@ class EnvFrames(FrameSource):
         self._returns: set[float] = set()
         self._steps = self._collecting()
 
-    def connect(self, student: Agent, mix: Mix) -> None:
+    def connect(self, student: Agent, mix: Mix, n_states: int) -> None:
+        self._n_states = self._given_n_states or n_states
         self._student, self._mix = predictor_of(student, self.venv), mix
         self._dataset = Dataset(self.observation_space, self._n_states, self.venv.num_envs, student.window)
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.preprocessing import preprocess_obs
 
-from sb3_visgen.adapters.policies import adapt, outermost_extractors
+from sb3_visgen.adapters.policies import adapt, outermost_extractors, uncompiled
 from sb3_visgen.augmentations.spec import keep_geometry
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.observations.entries import to_entries
@@ -31,12 +31,12 @@ def _options_at_extractor(spec: ObservationSpec) -> dict[str, Any]:
 
 def front_end_arguments(policy: Any, spec: ObservationSpec, align: bool) -> dict[str, Any]:
     """The arguments that give a policy a ``FrontEndExtractor`` around each extractor, or none if it has what it needs."""
-    options: dict[str, Any] = {"align_frames": True} if align else {}
+    options: dict[str, Any] = {"keep_familiar": True} | ({"align_frames": True} if align else {})
     if policy.features_extractor_class is not FrontEndExtractor:
         options["extractor_class"] = policy.features_extractor_class
         options["normalize_images"] = policy.normalize_images
         options["observation_layout"] = _options_at_extractor(spec)
-    elif not align or policy.features_extractor_kwargs.get("align_frames"):
+    elif all(policy.features_extractor_kwargs.get(name) for name in options):
         return {}
     return {
         "features_extractor_class": FrontEndExtractor,
@@ -55,6 +55,10 @@ def take_weights(policy: Any, before: Any) -> None:
         old_key = key if key in old else key.replace(".wrapped.", ".", 1)
         weights[key] = old.get(old_key, weights[key])
     policy.load_state_dict(weights)
+
+
+def optimizers_of(policy: Any) -> list[th.optim.Optimizer]:
+    return [value for module in policy.modules() for value in vars(module).values() if isinstance(value, th.optim.Optimizer)]
 
 
 class ExtractorSite(FrontEndSite):
@@ -81,3 +85,27 @@ class ExtractorSite(FrontEndSite):
     def share(self) -> None:
         for extractor in self._others:
             extractor.front_ends.load_state_dict(self._first.front_ends.state_dict())
+
+
+def move_front_ends(source: Any, model: Any) -> None:
+    """
+    Give a live model the front ends of its copy, in place, so that it goes on learning where it was.
+
+    It then has the structure of that copy, which is the one that ``load`` will build.
+    """
+    policy = uncompiled(model.policy)
+    names = {weights: name for name, weights in source.policy.named_parameters()}
+    for extractor, front_end in zip(outermost_extractors(policy), outermost_extractors(source.policy), strict=True):
+        front_end.wrapped = extractor.wrapped if isinstance(extractor, FrontEndExtractor) else extractor
+        front_end.training = extractor.training
+        for module in list(policy.modules()):
+            for name, child in module._modules.items():
+                if child is extractor and module is not front_end:
+                    module._modules[name] = front_end
+    weights_by_name = dict(policy.named_parameters())
+    for optimizer, wanted in zip(optimizers_of(policy), optimizers_of(source.policy), strict=True):
+        for group, wanted_group in zip(optimizer.param_groups, wanted.param_groups, strict=True):
+            group["params"] = [weights_by_name[names[weights]] for weights in wanted_group["params"]]
+    model.policy_kwargs = source.policy_kwargs
+    policy.features_extractor_class = source.policy.features_extractor_class
+    policy.features_extractor_kwargs = source.policy.features_extractor_kwargs

@@ -8,7 +8,6 @@ from typing import Any, cast
 from sb3_visgen.distillation.checkpoint import Checkpoint
 from sb3_visgen.distillation.outcome import check_place, content_of, file_for, reject, save_copy
 from sb3_visgen.robust import Agent, FrameSource
-from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.robust.trainer import Trainer
 from sb3_visgen.storage.files import sole_writer
 
@@ -48,8 +47,8 @@ class JobFiles:
                 self._checkpoint.write_last(self._trainer.state_dict())
             raise
 
-    def finish(self, student: Agent, failure: Verdict | None) -> None:
-        """Save the copy. If its check has failed, save it apart and raise."""
+    def finish(self, student: Agent, failure: str | None) -> None:
+        """Save the copy. If there is text about its ``failure``, save it apart and raise."""
         if failure is not None:
             rejection = reject(student, self._path, failure)
             self._checkpoint.remove()

@@ -18,7 +18,7 @@ from sb3_visgen.distillation.env_frames import EnvFrames
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.schedule import Progress
 from sb3_visgen.robust.seen_check import Verdict
-from sb3_visgen.robust.trainer import DEFAULT_STEPS, Settings, Update
+from sb3_visgen.robust.trainer import Trainer, Update
 from sb3_visgen.robust.updates import Updates
 
 _LOG_INTERVAL, _SAVE_SECONDS = 100, 600
@@ -94,7 +94,7 @@ class Monitor:
 def monitoring(
     student: Agent,
     source: FrameSource,
-    settings: Settings,
+    trainer: Trainer,
     callback: MaybeCallback,
     logger: Logger | None,
     tensorboard_log: str | None,
@@ -108,8 +108,7 @@ def monitoring(
         callbacks = None
         if isinstance(student, AlgorithmAgent):
             venv = source.venv if isinstance(source, EnvFrames) else None
-            n_updates = settings.gradient_steps or DEFAULT_STEPS
-            callbacks = stack.enter_context(following(callback, student.model, venv, logger, n_updates))
+            callbacks = stack.enter_context(following(callback, student.model, venv, logger, trainer.expected_updates))
         elif callback is not None:
             raise ValueError("SB3's callbacks need an algorithm as their model. Follow this run with `logger` instead.")
         yield stack.enter_context(closing(Monitor(logger, callbacks, save, progress_bar)))

@@ -5,6 +5,7 @@ import itertools
 import os
 import tempfile
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,11 +14,13 @@ import torch as th
 
 from sb3_visgen.adapters.model_files import model_bytes, read_model_data, with_zip_suffix
 from sb3_visgen.distillation.agents import AlgorithmAgent, PolicyAgent
-from sb3_visgen.evaluation.tables import with_interval
-from sb3_visgen.robust import Agent
+from sb3_visgen.evaluation.tables import Table, with_interval
+from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.storage.files import atomic_write, check_writable
 
+# By how much a copy may agree less, under a mild change, with what its teacher does on clean images
+_TOLERATED_AGREEMENT = 0.1
 _ADVICE = (
     "If the task depends on colour or on a large surface, leave `color` or `background` out of `against`. "
     "Otherwise raise `gradient_steps` or `time_budget`."
@@ -86,7 +89,7 @@ def _describe(verdict: Verdict) -> str:
     )
 
 
-def reject(copy: Agent, path: Path | None, verdict: Verdict) -> ValueError:
+def reject(copy: Agent, path: Path | None, failure: str) -> ValueError:
     """Save a copy that has failed its check where it cannot pass for a good one, and return the error that says so."""
     if path is None:
         place = file_for(copy, _spare_path("rejected"))
@@ -95,12 +98,28 @@ def reject(copy: Agent, path: Path | None, verdict: Verdict) -> ValueError:
         places = (path.with_stem(f"{stem}_rejected{number}") for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
     save_copy(copy, place)
-    return ValueError(
-        f"The copy is far worse than its teacher: the seen return fell {_describe(verdict)}. {_ADVICE} It is in {place}."
-    )
+    return ValueError(f"{failure} {_ADVICE} It is in {place}.")
 
 
-def report(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
+def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict]) -> str | None:
+    """Why the copy must not pass for a success, if it must not."""
+    if seen is not None and seen.failed:
+        return f"The copy is far worse than its teacher: the seen return fell {_describe(seen)}."
+    if behind := changes_behind(agreements):
+        return f"The copy is worse than its teacher on these images: {behind}."
+    return None
+
+
+def report(seen: Verdict | None, agreements: Mapping[str, Verdict], source: FrameSource, show: bool) -> None:
+    """Print what the checks have found if ``show`` is set, and warn of what the user should know in any case."""
+    if show and agreements:
+        rows = [[kind, f"{verdict.teacher:.0%}", f"{verdict.copy:.0%}"] for kind, verdict in agreements.items()]
+        print("Agreement with the teacher's actions on clean images:", Table(["Change", "Teacher", "Copy"], rows), sep="\n")
+    if seen is not None:
+        _report_returns(seen, source.has_scored_below(seen.teacher), show)
+
+
+def _report_returns(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
     """:param has_seen_worse: Whether any episode of the run has shown that the teacher's return can be missed"""
     change = _describe(verdict)
     if show:
@@ -109,13 +128,19 @@ def report(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
         warnings.warn(
             f"The check proves nothing: both agents scored a constant {verdict.teacher:g}, and no episode has shown that "
             "worse play scores less. Check that the env gives its rewards, and that the teacher earns some.",
-            stacklevel=3,
+            stacklevel=4,
         )
     if verdict.behind:
-        warnings.warn(f"The seen return fell {change}. {_ADVICE}", stacklevel=3)
+        warnings.warn(f"The seen return fell {change}. {_ADVICE}", stacklevel=4)
     if not verdict.conclusive:
         warnings.warn(
             f"The check was too small to tell whether the seen return fell by 5%: it went {change}. "
             "Raise `n_eval_episodes`, or compare the two with `evaluate_generalization`.",
-            stacklevel=3,
+            stacklevel=4,
         )
+
+
+def changes_behind(verdicts: Mapping[str, Verdict]) -> str:
+    """Text about the mild changes under which the copy is clearly behind its teacher. It is empty if there are none."""
+    behind = {kind: verdict for kind, verdict in verdicts.items() if verdict.fall - verdict.margin > _TOLERATED_AGREEMENT}
+    return ", ".join(f"{kind} (agreement fell from {v.teacher:.0%} to {v.copy:.0%})" for kind, v in behind.items())

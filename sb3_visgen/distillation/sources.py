@@ -26,7 +26,7 @@ from sb3_visgen.robust import Agent, FrameSource
 class SourceOptions:
     """The arguments of ``robustify`` that bear on its frames."""
 
-    n_states: int
+    n_states: int | None
     n_envs: int | None
     has_own_student: bool
     teacher_observation: TeacherObservation | None
@@ -35,7 +35,8 @@ class SourceOptions:
     seed: int
 
     def __post_init__(self) -> None:
-        self.n_states = as_count("n_states", self.n_states)
+        if self.n_states is not None:
+            self.n_states = as_count("n_states", self.n_states)
         if self.teacher_observation is not None and not self.has_own_student:
             raise ValueError("With `teacher_observation`, pass a `student` that observes what the env gives.")
 

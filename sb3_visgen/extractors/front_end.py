@@ -26,6 +26,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
     :param observation_layout: The options that describe the observation (see ``docs/observations.md``). Only colour is
         repaired. Without this argument they are read from ``kwargs``, and no image is guessed to be other than colour.
     :param align_frames: Also undo a turn, shift or zoom of the camera, before the repair
+    :param keep_familiar: Leave an image as it is if the repair would hardly change it
     :param kwargs: Arguments of ``extractor_class``
     """
 
@@ -37,6 +38,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         *,
         observation_layout: Mapping[str, Any] | None = None,
         align_frames: bool = False,
+        keep_familiar: bool = False,
         **kwargs: Any,
     ) -> None:
         wrapped = extractor_class(observation_space, **kwargs)
@@ -49,7 +51,9 @@ class FrontEndExtractor(BaseFeaturesExtractor):
             if shape.n_colors
         }
         self.image_keys = list(shapes)
-        self.front_ends = nn.ModuleList(FrameRepair(shape, normalize_images, align_frames) for shape in shapes.values())
+        self.front_ends = nn.ModuleList(
+            FrameRepair(shape, normalize_images, align_frames, keep_familiar) for shape in shapes.values()
+        )
         self.wrapped = wrapped
 
     def forward(self, observations: Any) -> th.Tensor:

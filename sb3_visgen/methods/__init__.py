@@ -9,7 +9,6 @@ from sb3_visgen.methods.monte_carlo import MonteCarloPredictor
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
 from sb3_visgen.methods.randomization import NetworkRandomizationCallback
 from sb3_visgen.methods.regularization import RolloutRegularizationCallback
-from sb3_visgen.methods.robust_training import RobustTrainingCallback
 
 __all__ = [
     "AccelerationCallback",
@@ -21,6 +20,5 @@ __all__ = [
     "MonteCarloPredictor",
     "NetworkRandomizationCallback",
     "PairedLossCallback",
-    "RobustTrainingCallback",
     "RolloutRegularizationCallback",
 ]

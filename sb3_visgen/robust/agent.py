@@ -29,6 +29,8 @@ class Agent(ABC):
     window = 1
     # Whether its continuous actions cannot leave their bounds
     squashes_actions = False
+    # Whether a gradient passes from its outputs to its observations
+    has_gradient = True
     front_end: FrontEndSite | None = None
 
     def __init__(self, model: Any) -> None:

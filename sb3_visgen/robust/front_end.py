@@ -17,7 +17,9 @@ class FrontEnd(nn.Module):
     def __init__(self, images: Mapping[str, ImageSpec], align: bool = False) -> None:
         super().__init__()
         self.image_keys = list(images)
-        self.repairs = nn.ModuleList(FrameRepair(image, scaled=False, align=align) for image in images.values())
+        self.repairs = nn.ModuleList(
+            FrameRepair(image, scaled=False, align=align, keep_familiar=True) for image in images.values()
+        )
 
     def forward(self, observations: Any) -> Any:
         entries = to_entries(observations)

@@ -34,6 +34,13 @@ def disagreement(
     return F.kl_div(_log_probs(actual, usual_q), _log_probs(wanted, usual_q), reduction="none", log_target=True).sum(1)
 
 
+def action_distance(wanted: Outputs, actual: Outputs) -> th.Tensor:
+    """For each row, a distance that grows only linearly, so that a few wild actions do not decide its mean."""
+    if wanted.action is not None and actual.action is not None:
+        return (actual.action - wanted.action).abs().sum(1)
+    return (_log_probs(actual, wanted.q).exp() - _log_probs(wanted, wanted.q).exp()).abs().sum(1)
+
+
 def _log_probs(outputs: Outputs, usual_q: th.Tensor | None) -> th.Tensor:
     """Action values count as a sharp policy, since values that are close still decide the action."""
     if outputs.log_probs is not None:

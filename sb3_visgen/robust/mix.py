@@ -46,6 +46,17 @@ class Mix:
         """Whether the camera moves, in a way that can be undone. Each pixel's own statistics would not move with it."""
         return not self._standardized and any(isinstance(part, Camera) for part in parts_of(self.augmenter.augmentations))
 
+    @property
+    def is_repairable(self) -> bool:
+        return bool(self.augmenter.augmentations and self.spec.color_images)
+
+    def require_repairable(self) -> None:
+        """Raise unless a front end would have something to learn."""
+        if not self.augmenter.augmentations:
+            raise ValueError("A front end learns to undo augmentations, so it needs some.")
+        if not self.spec.color_images:
+            raise ValueError(f"A front end repairs colour, and there is none in {self.spec.space}. Set `front_end=False`.")
+
     def as_seen(self, raw: Any) -> Any:
         """What the agent gets of a batch. Sources give all entries but the images in its units already."""
         entries = to_entries(raw)

@@ -1,18 +1,32 @@
 """A network that repairs each frame before a policy sees it."""
 
+from typing import Any
+
 import torch as th
 import torch.nn.functional as F
 from torch import nn
 
 from sb3_visgen.augmentations.base import as_frames
+from sb3_visgen.devices import is_exported, is_traced
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 
 
 class FrameRepair(nn.Module):
-    """For each pixel of a frame, keeps its colour or paints the one that the training env would have shown."""
+    """
+    For each pixel of a frame, keeps its colour or paints the one that the training env would have shown.
 
-    def __init__(self, shape: ImageSpec, scaled: bool, align: bool = False) -> None:
+    :param shape: The image
+    :param scaled: Whether it has been through SB3's preprocessing
+    :param align: Also undo a turn, shift or zoom of the camera, before the repair
+    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``
+    """
+
+    familiar_change: th.Tensor | None
+    # The weights' versions, the frames and the repaired frames of the last stack that it has acted on
+    _last: tuple[list[int], th.Tensor, th.Tensor] | None = None
+
+    def __init__(self, shape: ImageSpec, scaled: bool, align: bool = False, keep_familiar: bool = False) -> None:
         super().__init__()
         shape.warn_if_ambiguous()
         self.shape, self.frame_channels = shape, shape.frame_channels
@@ -27,6 +41,7 @@ class FrameRepair(nn.Module):
         self.up = nn.ConvTranspose2d(32, 16, 2, 2)
         self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
         self.alignment = FrameAlignment(n, *self._size) if align else None
+        self.register_buffer("familiar_change", th.zeros(()) if keep_familiar else None)
 
     def reset_parameters(self) -> None:
         for module in self.modules():
@@ -35,13 +50,32 @@ class FrameRepair(nn.Module):
         if self.alignment is not None:
             self.alignment.reset_parameters()
 
-    def newest(self, images: th.Tensor) -> th.Tensor:
-        """The colours of each observation's last frame, as :meth:`repair` takes them."""
-        return self._to_unit(self._frames(images)[:, -1, : self.n_colors])
+    def colors(self, images: th.Tensor) -> th.Tensor:
+        """Those of each frame, in [0, 1], as (batch, frames, colours, height, width)."""
+        colors = self._frames(images)[:, :, : self.n_colors]
+        return colors if (self.low, self.high) == (0, 1) else (colors - self.low) / (self.high - self.low)
+
+    def with_colors(self, images: th.Tensor, colors: th.Tensor, pose: th.Tensor | None = None) -> th.Tensor:
+        """The inverse of :meth:`colors`. Any other channels of the images are moved back from ``pose``."""
+        frames = colors if (self.low, self.high) == (0, 1) else colors * (self.high - self.low) + self.low
+        if self.frame_channels > self.n_colors:
+            others = self._frames(images)[:, :, self.n_colors :]
+            frames = th.cat([frames, self.moved_back(others, pose, "nearest")], dim=2)
+        return self.shape.from_planes(frames.flatten(1, 2))
+
+    def pose(self, colors: th.Tensor) -> th.Tensor | None:
+        """One for the whole stack, as an error that varied would look like motion. None if it does not align."""
+        return None if self.alignment is None else self.alignment(colors[:, -1])[-1]
+
+    def moved_back(self, frames: th.Tensor, pose: th.Tensor | None, mode: str = "bilinear") -> th.Tensor:
+        if self.alignment is None or pose is None:
+            return frames
+        return as_frames(self.alignment.undo(frames.flatten(1, 2), pose, mode), frames.shape[2])
 
     def repair(self, colors: th.Tensor) -> th.Tensor:
-        """Of single frames, as (batch, colours, height, width)."""
-        height, width = self._size
+        """The network itself, on each frame of a stack. Its result may leave [0, 1]."""
+        n_frames, (height, width) = colors.shape[1], self._size
+        colors = colors.reshape(-1, self.n_colors, height, width)
         if th.is_autocast_enabled(colors.device.type):  # Arithmetic on whole frames would cost more than the convolutions.
             colors = colors.to(th.get_autocast_dtype(colors.device.type))
         x = F.pad(colors, (0, -width % 4, 0, -height % 4)) if width % 4 or height % 4 else colors
@@ -50,26 +84,49 @@ class FrameRepair(nn.Module):
         coarse = (coarse + self.place.to(coarse.dtype)).relu()
         for index, conv in enumerate(self.context):
             change = conv(coarse)
-            coarse = coarse + (change if index else change + self.summary(coarse.mean((2, 3), keepdim=True))).relu()
+            if index == 0:
+                change = change + self.summary(coarse.mean((2, 3), keepdim=True))
+            coarse = coarse + change.relu()
         out = F.pixel_shuffle(self.out((fine + self.up(coarse)).relu_()).contiguous(), 2)[:, :, :height, :width]
-        return th.addcmul(colors, out[:, :1].sigmoid(), out[:, 1:] - colors)
+        repaired = th.addcmul(colors, out[:, :1].sigmoid(), out[:, 1:] - colors)
+        return repaired.reshape(-1, n_frames, self.n_colors, height, width)  # `unflatten` would fix the batch size in ONNX.
+
+    def change(self, images: th.Tensor) -> th.Tensor:
+        """For each stack, the :func:`_change` of the frame that the repair would change the most."""
+        colors = self.colors(images)
+        return _change(colors, self.repair(self.moved_back(colors, self.pose(colors))).clamp(0, 1)).flatten()
 
     def forward(self, images: th.Tensor) -> th.Tensor:
-        frames, n = self._frames(images), self.n_colors
-        colors, others = self._to_unit(frames[:, :, :n]), frames[:, :, n:]
-        if self.alignment is not None:  # One pose for the whole stack, as an error that varied would look like motion.
-            pose = self.alignment(colors[:, -1])[-1]
-            colors = self.alignment.undo(colors.flatten(1, 2), pose)
-            if self.frame_channels > n:
-                others = as_frames(self.alignment.undo(others.flatten(1, 2), pose, "nearest"), self.frame_channels - n)
-        colors = self.repair(colors.reshape(-1, n, *self._size)).clamp(0, 1)
-        colors = colors.reshape(-1, self._n_frames, n, *self._size)  # `unflatten` would fix the batch size in ONNX.
-        colors = colors if (self.low, self.high) == (0, 1) else colors * (self.high - self.low) + self.low
-        frames = th.cat([colors, others], dim=2) if self.frame_channels > n else colors
-        return self.shape.from_planes(frames.flatten(1, 2))
+        colors = self.colors(images)
+        pose = self.pose(colors)
+        repaired = self._repair_new(colors) if pose is None else self.repair(self.moved_back(colors, pose))
+        repaired = repaired.clamp(0, 1)
+        changed = self.with_colors(images, repaired, pose)
+        if self.familiar_change is None:
+            return changed
+        is_familiar = _change(colors, repaired) < self.familiar_change
+        return th.where(is_familiar.reshape(-1, *[1] * (images.dim() - 1)), images, changed)
+
+    def _repair_new(self, colors: th.Tensor) -> th.Tensor:
+        """When an agent acts, all frames of a stack but the newest have been repaired in the step before."""
+        if self._n_frames == 1 or th.is_grad_enabled() or is_exported() or is_traced(colors.device) or not colors.is_cpu:
+            return self.repair(colors)
+        versions = [weights._version for weights in self.parameters()]
+        last_versions, last_colors, last_repaired = self._last or ([], colors, colors)
+        if versions == last_versions and th.equal(colors[:, :-1], last_colors[:, 1:]):
+            repaired = th.cat([last_repaired[:, 1:], self.repair(colors[:, -1:])], dim=1)
+        else:
+            repaired = self.repair(colors)
+        self._last = versions, colors.clone(), repaired
+        return repaired
 
     def _frames(self, images: th.Tensor) -> th.Tensor:
         return self.shape.to_planes(images).reshape(-1, self._n_frames, self.frame_channels, *self._size)
 
-    def _to_unit(self, colors: th.Tensor) -> th.Tensor:
-        return colors if (self.low, self.high) == (0, 1) else (colors - self.low) / (self.high - self.low)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_last"}
+
+
+def _change(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
+    """The root mean square difference, of the frame of each stack that has the largest."""
+    return (repaired - colors).square().mean((2, 3, 4)).amax(1).sqrt()

@@ -10,8 +10,6 @@ import torch as th
 
 from sb3_visgen.robust.updates import Updates
 
-# A source that grows fills this share before any update.
-FIRST_SHARE = 0.3
 # As shares of a time budget: the most for the teacher's episodes of a check, and the least that must then be left to train
 _MAX_CHECK_SHARE, _MIN_TRAINING_SHARE = 0.2, 0.25
 # A check that takes more than this share of a time budget is slow: the room for a second one is better spent on updates.
@@ -25,24 +23,70 @@ class Stage(NamedTuple):
     :param length: Its share of the updates
     :param rate: Its highest learning rate, as a multiple of the run's
     :param augmented: Its share of changed samples, as a multiple of the run's
-    :param filled: How much of its final size the source has at the end
+    :param filled: How much of its final size the source has at the end, if it grows meanwhile
+    :param arc: The part of the learning rate's fall that it covers, which the next stage may go on with
     """
 
     title: str
     update: Callable[[Updates, float], th.Tensor]
     length: float
     rate: float
-    augmented: float
-    filled: float
+    augmented: float = 1.0
+    filled: float = 0.0
+    arc: tuple[float, float] = (0.0, 1.0)
+
+    def learning_rate(self, before: float, after: float) -> float:
+        """For the update between those shares of the stage. A short warm-up spares trained weights Adam's first steps."""
+        start, end = self.arc
+        before, after = start + before * (end - start), start + after * (end - start)
+        return self.rate * min(20 * after, 1) * (1 + math.cos(math.pi * before)) / 2
 
 
-_ALIGN = Stage("alignment", Updates.align, 0.12, 3.0, 1.0, FIRST_SHARE)
-_REPAIR = Stage("front end", Updates.repair, 0.6, 3.0, 1.0, FIRST_SHARE)
-_IMITATE = Stage("robustify", Updates.imitate, 1.0, 1.0, 1.0, 0.85)
+class Recipe(NamedTuple):
+    """
+    :param main: The stages that always run
+    :param extra: Those that follow, one at a time, while a check finds the student behind its teacher
+    :param first_share: How much of its final size a source that grows has before any update
+    :param n_updates: The default number, for all main stages together
+    :param n_states: The default number of states to collect from an env
+    """
+
+    main: list[Stage]
+    extra: list[Stage]
+    first_share: float
+    n_updates: int
+    n_states: int
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the policy stays as it is."""
+        return all(stage.update is not Updates.imitate for stage in self.main)
+
+
+_ALIGN = Stage("alignment", Updates.align, 0.2, 3.0)
+_IMITATE = Stage("robustify", Updates.imitate, 1.0, 1.0, filled=0.85)
 _EASING_OFF = [
     Stage("easing off", Updates.imitate, 0.1, 0.2, augmented, filled)
     for augmented, filled in [(0.6, 0.9), (0.3, 0.95), (0.1, 1.0)]
 ]
+
+
+def choose_recipe(front_end: bool, frozen: bool, align: bool, has_gradient: bool) -> Recipe:
+    """
+    :param front_end: Whether the student has one
+    :param frozen: Whether the policy behind it stays as it is
+    :param align: Whether the front end aligns frames
+    :param has_gradient: Whether the policy can guide the front end
+    """
+    if not front_end:
+        return Recipe([_IMITATE], _EASING_OFF, 0.3, 10_000, 20_000)
+    first = [_ALIGN] if align else []
+    half = (1 - _ALIGN.length * len(first)) / 2
+    repair = Stage("front end", Updates.repair, half, 3.0)
+    if not frozen:
+        return Recipe([*first, repair, _IMITATE._replace(length=half, rate=0.5)], _EASING_OFF, 0.3, 10_000, 20_000)
+    second = Stage("front end, guided", Updates.guide, half, 3.0) if has_gradient else repair
+    return Recipe([*first, repair._replace(arc=(0.0, 0.5)), second._replace(arc=(0.5, 1.0))], [], 1.0, 4000, 6000)
 
 
 @dataclass
@@ -68,22 +112,15 @@ class Progress:
 
 class Schedule:
     """
-    The main stages always run. Those after them run only while a check finds the student behind its teacher.
-
     :param gradient_steps: The updates of the main stages, or None for as many as the time allows
     :param time_budget: The seconds for all, or None for no limit
     """
 
-    def __init__(
-        self, gradient_steps: int | None, time_budget: float | None, front_end: bool, align: bool, has_check: bool
-    ) -> None:
+    def __init__(self, recipe: Recipe, gradient_steps: int | None, time_budget: float | None, has_check: bool) -> None:
         self._gradient_steps, self.time_budget = gradient_steps or math.inf, time_budget or math.inf
-        main = [_IMITATE]
-        if front_end:
-            first = [_ALIGN, _REPAIR._replace(length=_REPAIR.length - _ALIGN.length)] if align else [_REPAIR]
-            main = [*first, _IMITATE._replace(length=0.4, rate=0.5)]
-        self.n_main = len(main)
-        self.stages = [*main, *_EASING_OFF] if has_check else [*main[:-1], main[-1]._replace(filled=1.0)]
+        *first, last = recipe.main
+        self.n_main = len(recipe.main)
+        self.stages = [*first, last, *recipe.extra] if has_check else [*first, last._replace(filled=1.0)]
         self.max_check_seconds = _MAX_CHECK_SHARE * self.time_budget
         self.start = time.monotonic()
 

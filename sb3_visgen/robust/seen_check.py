@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -54,6 +54,14 @@ class Verdict(NamedTuple):
         return self.margin <= max(visible, abs(self.fall - visible))
 
 
+def compare_scores(teacher: Sequence[float], copy: Sequence[float]) -> Verdict:
+    """From the scores of both agents in the same trials."""
+    n = len(teacher)
+    margin = stats.t.ppf(0.975, n - 1) * stats.sem(np.subtract(teacher, copy)) if n > 1 else np.inf
+    constant = n > 1 and len({*teacher, *copy}) == 1
+    return Verdict(float(np.mean(teacher)), float(np.mean(copy)), float(margin), n, constant)
+
+
 class SeenCheck:
     """
     :param n_episodes: The size of each check. By default it grows while a check cannot tell.
@@ -88,10 +96,7 @@ class SeenCheck:
             for played, player in ((self.teacher_returns, self._teacher), (returns, self._copy)):
                 while len(played) < n:  # In equal parts, as a VecEnv is seeded only at the start of each.
                     self._extend(played, player)
-            falls = np.subtract(self.teacher_returns[:n], returns)
-            margin = stats.t.ppf(0.975, n - 1) * stats.sem(falls) if n > 1 else np.inf
-            constant = n > 1 and len({*self.teacher_returns[:n], *returns}) == 1
-            verdict = Verdict(float(np.mean(self.teacher_returns[:n])), float(np.mean(returns)), float(margin), n, constant)
+            verdict = compare_scores(self.teacher_returns[:n], returns)
             if verdict.conclusive or time.monotonic() + 2 * 2**doubling * self.seconds > deadline:
                 break
         return verdict

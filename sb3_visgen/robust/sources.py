@@ -33,6 +33,8 @@ class FrameSource(ABC):
     """
 
     observation_space: spaces.Space
+    # False if the teacher observes something else, so that it can only be asked through the labels
+    suits_teacher = True
 
     @abstractmethod
     def sample(self, n: int, window: int) -> Batch:
@@ -52,8 +54,8 @@ class FrameSource(ABC):
         """The share of its final size that it has."""
         return 1.0
 
-    def connect(self, student: Agent, mix: Mix) -> None:  # noqa: B027
-        """Meet the agent that will be trained, before anything else happens."""
+    def connect(self, student: Agent, mix: Mix, n_states: int) -> None:  # noqa: B027
+        """Meet the agent that will be trained, and learn how many observations its training usually needs."""
 
     def prepare(self, max_seconds: float) -> None:  # noqa: B027
         """Get ready for a run that is not resumed."""

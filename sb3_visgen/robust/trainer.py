@@ -10,41 +10,45 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.checks import NAN_ADVICE, as_count, as_number
+from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.optimizers import SoapAdam
 from sb3_visgen.robust.agent import Agent
+from sb3_visgen.robust.agreement import Agreement
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.schedule import FIRST_SHARE, Progress, Schedule, Stage
-from sb3_visgen.robust.seen_check import SeenCheck, Verdict
+from sb3_visgen.robust.schedule import Progress, Recipe, Schedule, Stage
+from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.robust.sources import FrameSource
 from sb3_visgen.robust.updates import Updates
 
-DEFAULT_STEPS = 10_000
 # As shares of a time budget: the most for getting the source ready, and for its first growth
 _PREPARING_SHARE, _FIRST_GROWTH_SHARE = 0.05, 0.1
 # Under a time budget, the source grows for at most this share of each stage's time.
 _GROWTH_SHARE = 0.3
 
 
+def default_dtype(device: th.device) -> th.dtype:
+    """A GPU waits for Python in updates this small, so the casts to bfloat16 would only slow it."""
+    return th.bfloat16 if device.type == "cpu" and has_fast_bfloat16(device) else th.float32
+
+
 @dataclass
 class Settings:
     """The arguments of ``robustify`` that bear on training."""
 
-    gradient_steps: int | None
-    time_budget: float | None
-    batch_size: int
-    learning_rate: float
-    clean_share: float
-    n_eval_episodes: int | None
-    dtype: th.dtype
-    seed: int
+    gradient_steps: int | None = None
+    time_budget: float | None = None
+    batch_size: int = 64
+    learning_rate: float = 1e-3
+    clean_share: float = 0.15
+    n_eval_episodes: int | None = None
+    dtype: th.dtype = th.float32
+    seed: int = 0
 
     def __post_init__(self) -> None:
         if self.gradient_steps is not None:
             self.gradient_steps = as_count("gradient_steps", self.gradient_steps)
         if self.time_budget is not None:
             self.time_budget = as_number("time_budget", self.time_budget, low=1.0)
-        elif self.gradient_steps is None:
-            self.gradient_steps = DEFAULT_STEPS
         if self.n_eval_episodes is not None:
             self.n_eval_episodes = as_count("n_eval_episodes", self.n_eval_episodes, minimum=0)
         self.batch_size = as_count("batch_size", self.batch_size)
@@ -79,7 +83,6 @@ class Trainer:
     """
     :param teacher: The original, which labels whatever the source has not
     :param student: The agent that is trained. If it has a front end, that is trained first.
-    :param check: None for no checks
     :param started: When the time budget began
     """
 
@@ -89,25 +92,29 @@ class Trainer:
         student: Agent,
         source: FrameSource,
         mix: Mix,
-        check: SeenCheck | None,
+        recipe: Recipe,
         settings: Settings,
         started: float,
     ) -> None:
         self._teacher, self._student, self._source, self._mix = teacher, student, source, mix
-        self._check, self._settings = check, settings
-        has_front_end = student.front_end is not None
-        self._schedule = Schedule(
-            settings.gradient_steps, settings.time_budget, has_front_end, mix.can_align, has_check=check is not None
-        )
+        self._settings, self._recipe = settings, recipe
+        self._check = None if settings.n_eval_episodes == 0 else source.seen_check(settings.n_eval_episodes)
+        n_updates = settings.gradient_steps
+        if n_updates is None and settings.time_budget is None:
+            n_updates = recipe.n_updates
+        self._schedule = Schedule(recipe, n_updates, settings.time_budget, has_check=self._check is not None)
         self._schedule.start = started
         # The settings that decide where in its stages a run is after some updates and seconds
-        self._plan = settings.gradient_steps, settings.time_budget, settings.n_eval_episodes
+        self._plan = n_updates, settings.time_budget, settings.n_eval_episodes
         self._optimizer = SoapAdam(student.network.parameters(), fused=True)
         self._is_resumed = False
         self.progress = Progress()
         # Whether the source has had its first growth, so that updates are being made
         self.is_training = False
-        source.connect(student, mix)
+        # Each kind of mild change with the verdict on the student's final weights, if they have been checked
+        self.agreements: dict[str, Verdict] = {}
+        self.expected_updates = n_updates or recipe.n_updates
+        source.connect(student, mix, recipe.n_states)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -141,20 +148,35 @@ class Trainer:
         """Leave the student with the best weights that a check has seen, or with the last ones."""
         progress, schedule, settings = self.progress, self._schedule, self._settings
         self._start_check()
-        self._grow(FIRST_SHARE, _FIRST_GROWTH_SHARE * schedule.time_budget)
+        self._grow(self._recipe.first_share, _FIRST_GROWTH_SHARE * schedule.time_budget)
         self.is_training = True
         updates = Updates(self._teacher, self._student, self._source, self._mix, settings.batch_size, settings.dtype)
         listener.on_start(progress)
+        if not self._run_stages(updates, listener):
+            progress.best = None  # No verdict is about these weights.
+        else:
+            if progress.best is not None:
+                self._student.network.load_state_dict(progress.best[1])
+            if settings.n_eval_episodes != 0 and self._source.suits_teacher:
+                self.agreements = self._agreement().verdicts()
+        listener.on_end()
+
+    def _run_stages(self, updates: Updates, listener: Listener) -> bool:
+        """False if the listener has stopped them."""
+        progress, schedule = self.progress, self._schedule
         while progress.stage < len(schedule.stages):
             if not self._run_stage(updates, listener):
-                progress.best = None  # No verdict is about these weights.
-                break
-            if progress.stage >= schedule.n_main - 1 and not self._is_behind(listener):
-                break
+                return False
+            if progress.stage >= schedule.n_main - 1:
+                if self._recipe.is_frozen:
+                    self._agreement().choose_familiar_change()
+                if not self._is_behind(listener):
+                    break
             progress.stage, progress.done = progress.stage + 1, 0.0
-        if progress.best is not None:
-            self._student.network.load_state_dict(progress.best[1])
-        listener.on_end()
+        return True
+
+    def _agreement(self) -> Agreement:
+        return Agreement(self._teacher, self._student, self._source, self._mix, self._settings.seed)
 
     @property
     def _check_seconds(self) -> float:
@@ -179,8 +201,7 @@ class Trainer:
             done = min(before.done + max((progress.steps + 1 - before.steps) / n_updates, elapsed / seconds) + 1e-9, 1.0)
             filled = filled_before + min(1.25 * done, 1) * (stage.filled - filled_before)
             self._grow(filled, math.inf if self._settings.time_budget is None else before.collecting + _GROWTH_SHARE * elapsed)
-            # A short warm-up spares the teacher's weights Adam's first, full-size steps.
-            rate = self._settings.learning_rate * stage.rate * min(20 * done, 1) * (1 + math.cos(math.pi * progress.done)) / 2
+            rate = self._settings.learning_rate * stage.learning_rate(progress.done, done)
             loss = self._step(updates, stage, rate)
             progress.done, progress.steps = done, progress.steps + 1
             if not listener.on_update(progress, Update(stage, n_updates, loss, rate)):

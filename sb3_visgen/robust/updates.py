@@ -1,18 +1,24 @@
 """The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
 
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch as th
 import torch.nn.functional as F
 from torch import nn
 
+from sb3_visgen.devices import to_device
 from sb3_visgen.observations.entries import count_rows, to_tensors
+from sb3_visgen.patching import patch
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.alignment import apply_pose
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.loss import ImitationLoss
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.sources import Batch, FrameSource
 
 # The observations from which the loss takes its scales
@@ -58,37 +64,71 @@ class Updates:
             places = repair.alignment.places
             origin = self._site.cropped(key, origins[key]) / (min(places.shape[2:]) / 2)
             origin, places = origin[:, :, 1::4, 1::4], places[:, :, 1::4, 1::4]
-            for pose in repair.alignment(repair.newest(changed[key])):
+            for pose in repair.alignment(repair.colors(changed[key])[:, -1]):
                 error = (apply_pose(pose, origin.nan_to_num()) - places).square().sum(1)
                 loss = loss + ((error + 1e-4).sqrt() * origin[:, 0].isfinite()).mean()
         return loss
 
     def repair(self, clean_share: float) -> th.Tensor:
-        """Train the front end on the newest frames. Objects count as much as the background."""
-        (raw, masks, _), draws = self._sample_for_front_end()
+        """Train the front end to restore the pixels of the newest frames."""
+        batch, draws = self._sample_for_front_end()
+        return self._restore(batch, draws, clean_share, 1, slice(-1, None))[0]
+
+    def guide(self, clean_share: float) -> th.Tensor:
+        """Train it on whole stacks, also so that the frozen policy acts on them as it does on the clean ones."""
+        n_frames = max(repair.shape.n_frames for repair in self._site.repairs.values())
+        n_windows = max(self._n_windows // 2 // n_frames, 2)
+        batch = self._sample(n_windows)
+        labels = self._labels(batch)
+        draws = self._mix.augmenter.sample(n_windows, self._window)
+        pixel_loss, repaired = self._restore(batch, draws, clean_share, self._window, slice(None))
+        with self._showing(repaired), self._student.in_precision(self._dtype):
+            outputs = self._student.outputs(self._mix.as_seen(batch.observations), labels.context)
+        return pixel_loss + float(os.environ.get("W", 0.02)) * self._loss.disagreement(labels, outputs).mean()
+
+    def _restore(
+        self, batch: Batch, draws: list[th.Tensor], clean_share: float, window: int, frames: slice
+    ) -> tuple[th.Tensor, dict[str, th.Tensor]]:
+        """The error of some frames of each stack, in which objects count as much as the background, and the repaired images."""
+        raw, masks, _ = batch
         wanted, backgrounds = self._mix.labels(raw, draws, masks)
-        is_clean = (th.rand(count_rows(raw), 1, 1, 1) < clean_share / 2).to(self._device)
+        is_clean = (th.rand(count_rows(raw) // window, 1, 1, 1, 1) < clean_share / 2).repeat_interleave(window, 0)
         changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
         wanted = self._front_end_inputs(wanted)
-        loss = th.zeros((), device=self._device)
+        loss, images = th.zeros((), device=self._device), {}
         for key, repair in self._site.repairs.items():
             if key not in backgrounds:  # The teacher came with this front end, for an image that has no colour.
                 continue
-            target = repair.newest(wanted[key])
-            source = th.where(is_clean, target, repair.newest(changed[key]))
-            objects = self._site.cropped(key, 1 - backgrounds[key][:, -1].float())
-            if repair.alignment is not None:
-                with th.no_grad():
-                    pose = repair.alignment(source)[-1]
-                planes, n = th.cat([source, target, objects, th.ones_like(objects)], dim=1), repair.n_colors
-                source, target, objects, seen = repair.alignment.undo(planes, pose).split([n, n, 1, 1], dim=1)
+            target = repair.colors(wanted[key])[:, frames]
+            source = th.where(to_device(is_clean, self._device), target, repair.colors(changed[key])[:, frames])
+            objects = self._site.cropped(key, 1 - backgrounds[key][:, frames, 0].float())[:, :, None]
+            with th.no_grad():
+                pose = repair.pose(source)
+            if pose is not None:
+                source, target, objects = (repair.moved_back(x, pose) for x in (source, target, objects))
+                unseen = 1 - repair.moved_back(th.ones_like(objects), pose)
                 # It learns to paint in the scenery that the moved camera does not see.
-                target = target + (1 - seen) * repair.newest(self._front_end_inputs(raw)[key])
+                target = target + unseen * repair.colors(self._front_end_inputs(raw)[key])[:, frames]
             with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
-                repaired = repair.repair(source).float()
+                colors = repair.repair(source).float()
             weights = 1 + objects / objects.mean().clamp(min=0.05)
-            loss = loss + (weights * F.smooth_l1_loss(repaired, target, reduction="none", beta=0.2)).mean()
-        return loss
+            loss = loss + (weights * F.smooth_l1_loss(colors, target, reduction="none", beta=0.2)).mean()
+            if frames == slice(None):
+                images[key] = repair.with_colors(changed[key], colors.clamp(0, 1), pose)
+        return loss, images
+
+    @contextmanager
+    def _showing(self, images: dict[str, th.Tensor]) -> Iterator[None]:
+        """In this block, the front end gives those images, and the policy behind it gets no gradient."""
+        with ExitStack() as stack:
+            for module in self._student.network.modules():
+                module.training = isinstance(module, nn.LSTM)
+                if isinstance(module, FrameRepair) and module.shape.key in images:
+                    stack.enter_context(patch(module, "forward", lambda _, image=images[module.shape.key]: image))
+            for weights in self._student.network.parameters():
+                stack.callback(weights.requires_grad_, weights.requires_grad)
+                weights.requires_grad_(False)
+            yield
 
     @property
     def _site(self) -> FrontEndSite:

@@ -1,6 +1,6 @@
 """Learn from reward on clean observations, and learn to act alike on changed ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -10,7 +10,6 @@ from sb3_contrib import TRPO
 from torch import nn
 from typing_extensions import Unpack
 
-from sb3_visgen.augmentations.mixes import choose_mix, light_mix_against
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_number
 from sb3_visgen.extractors import FrontEndExtractor
@@ -48,26 +47,13 @@ def _not_along(vector: th.Tensor, direction: th.Tensor) -> th.Tensor:
     return vector - direction * ((vector * direction).sum().clamp(min=0) / direction.square().sum().clamp(min=1e-30))
 
 
-class RobustTrainingCallback(PairedLossCallback):
+class SecondPassCallback(PairedLossCallback):
     """
-    Train an agent to act alike when colours, lighting or backgrounds change: ``model.learn(steps, RobustTrainingCallback())``.
+    ``RobustTrainingCallback(front_end=False)``, which explains the arguments.
 
-    The algorithm collects and learns from clean observations, as it does without this callback. In each gradient step, a
-    second pass on changed images trains the actor's extractor to give the same actions. That pass is phased in as the
-    return rises and settles, and is weighted by the algorithm's own gradient. The saved model is a stock one.
-
-    Logs ``train/robust_loss``, ``train/robust_weight`` and ``train/robust_phase``.
-
-    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``camera`` and ``noise``.
-        By default, the first three. Leave out any that the task depends on.
-    :param augmentation: Your own changes (see ``sb3_visgen.augmentations``), in place of ``against``
-    :param strength: The length of the second pass's gradient at the features, as a multiple of the algorithm's own
-    :param batch_share: The share of each minibatch that gets a second pass
-    :param warmup: ``"auto"`` phases in by the return, or over the first tenth of the run if the agent has been trained
-        without this callback. ``(start, end)`` phases in between those fractions of the run, and None starts at once.
-    :param cross_norm: Also apply CrossNorm in the second pass, after each of the first two convolutions half the time
-    :param verbose: Verbosity level
-    :param layout: Options that describe the observation (see ``docs/observations.md``). By default, the model's.
+    The algorithm collects and learns from clean observations. In each gradient step, a second pass on changed images trains
+    the actor's extractor to give the same actions. It is phased in as the return rises and settles, and is weighted by the
+    algorithm's own gradient.
     """
 
     loss_name = "robust_loss"
@@ -75,8 +61,7 @@ class RobustTrainingCallback(PairedLossCallback):
 
     def __init__(
         self,
-        against: str | Sequence[str] | None = None,
-        augmentation: AugmentationSpec = "auto",
+        augmentation: AugmentationSpec,
         strength: float = 3.0,
         batch_share: float = 0.5,
         warmup: Warmup = "auto",
@@ -84,7 +69,7 @@ class RobustTrainingCallback(PairedLossCallback):
         verbose: int = 0,
         **layout: Unpack[Layout],
     ) -> None:
-        super().__init__(choose_mix(against, augmentation, light_mix_against), strength, verbose, **layout)
+        super().__init__(augmentation, strength, verbose, **layout)
         self.batch_share = as_number("batch_share", batch_share, high=1.0)
         self.warmup = as_warmup(warmup)
         self.cross_norm = cross_norm
@@ -99,8 +84,8 @@ class RobustTrainingCallback(PairedLossCallback):
         trained = extractor.wrapped if isinstance(extractor, FrontEndExtractor) else extractor
         if not any(parameter.requires_grad for parameter in trained.parameters()):
             raise ValueError(
-                f"RobustTrainingCallback trains the features extractor, but this {type(trained).__name__} is frozen or has no "
-                "weights. Unfreeze it, or use `robustify` with `front_end=True`."
+                f"A second pass trains the features extractor, but this {type(trained).__name__} is frozen or has no "
+                "weights. Unfreeze it, or use a front end, which is the default."
             )
         self._convolutions = [module for module in extractor.modules() if isinstance(module, nn.Conv2d)][:_N_CROSS_NORMS]
         if self.cross_norm and not self._convolutions:
@@ -118,7 +103,7 @@ class RobustTrainingCallback(PairedLossCallback):
             reason = "a CUDA graph would repeat its first weight forever. Leave `cuda_graph` out"
         else:
             return
-        raise ValueError(f"RobustTrainingCallback cannot train this {type(model).__name__}: {reason}.")
+        raise ValueError(f"A second pass cannot train this {type(model).__name__}: {reason}.")
 
     def _on_step(self) -> bool:
         super()._on_step()

@@ -1,0 +1,59 @@
+"""Put objects into a scene that it has never had."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.checks import as_number
+
+_MAX_OBJECTS = 3
+# As shares of the image's shorter side
+_MIN_RADIUS, _MAX_RADIUS = 0.015, 0.08
+
+
+class Objects(NamedTuple):
+    """Each field starts with the axes (batch, objects)."""
+
+    is_shown: th.Tensor
+    is_box: th.Tensor
+    centres: th.Tensor
+    radii: th.Tensor
+    colors: th.Tensor
+
+
+class Clutter(Augmentation):
+    """
+    Paint up to three small ellipses and boxes of random colours, which stay in place through a stack.
+
+    :param strength: At 1, they are 3% to 16% of the image's shorter side wide.
+    """
+
+    n_draws = 9 * _MAX_OBJECTS
+
+    def __init__(
+        self, strength: float = 1.0, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(p, frame_channels, rng)
+        self.strength = as_number("strength", strength)
+
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        shown, box, centres, sizes, colors = draws.unflatten(1, (_MAX_OBJECTS, 9)).split([1, 1, 2, 2, 3], dim=2)
+        radii = self.strength * (_MIN_RADIUS + (_MAX_RADIUS - _MIN_RADIUS) * sizes)
+        objects = Objects(shown[..., 0] < 0.7, box[..., 0] < 0.5, centres, radii, colors)
+        height, width = x.shape[3:]
+        down, across = (
+            (
+                (th.arange(n, device=x.device) + 0.5 - n * objects.centres[..., axis, None])
+                / (min(height, width) * objects.radii[..., axis, None])
+            ).square()
+            for axis, n in enumerate((height, width))
+        )
+        down, across = down[..., :, None], across[..., None, :]
+        distance = th.where(objects.is_box[..., None, None], th.maximum(down, across), down + across)
+        inside = (distance < 1) & objects.is_shown[..., None, None]
+        for index in range(_MAX_OBJECTS):
+            color = objects.colors[:, None, index, : x.shape[2], None, None].to(x.dtype)
+            x = th.where(inside[:, index, None, None], color, x)
+        return x

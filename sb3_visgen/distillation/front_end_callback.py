@@ -1,0 +1,130 @@
+"""Give a model a front end when its ``learn`` ends."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_visgen.adapters.specs import acting_spec
+from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.distillation.agents import AlgorithmAgent
+from sb3_visgen.distillation.front_ends import move_front_ends
+from sb3_visgen.distillation.monitor import Monitor
+from sb3_visgen.distillation.outcome import changes_behind
+from sb3_visgen.distillation.raw_pixels import RawPixels
+from sb3_visgen.distillation.run_frames import RunFrames
+from sb3_visgen.evaluation.playing import preserve_training_state
+from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.patching import patch
+from sb3_visgen.robust import Agent, Batch, FrameSource
+from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.schedule import choose_recipe
+from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
+
+# A front end gets an update for so many steps of the run, up to its usual number.
+_STEPS_PER_UPDATE = 4
+# It is trained again once the model has this many times the steps, for at least this share of its usual updates.
+_GROWTH, _REFRESH_SHARE = 2, 0.25
+
+
+class _AsRaw(FrameSource):
+    """Undoes what ``VecNormalize`` has done to the images of another source."""
+
+    def __init__(self, source: FrameSource, pixels: RawPixels) -> None:
+        self._source, self._pixels = source, pixels
+
+    def sample(self, n: int, window: int) -> Batch:
+        return Batch(self._pixels.raw(self._source.sample(n, window).observations))
+
+
+class FrontEndCallback(AttachedCallback):
+    """
+    ``RobustTrainingCallback`` with its default method. While the model learns, any front end that it has is bypassed.
+
+    The model's ``front_end_record`` counts its steps, and the steps and updates that it had when the front end was last trained.
+    """
+
+    def __init__(self, augmentation: AugmentationSpec, layout: dict[str, Any], verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.augmentation, self.layout = augmentation, layout
+        self._frames: RunFrames | None = None
+
+    def setup(self) -> None:
+        mix = self._mix()  # Now, so that a wrong option is met before the work
+        mix.require_repairable()
+        if mix.augmenter.masks_from_info:
+            raise ValueError("The segmentation must be a part of the observation. Only `robustify` can read it from `info`.")
+        self._repairs = [module for module in self.model.policy.modules() if isinstance(module, FrameRepair)]
+        self._record = vars(self.model).setdefault("front_end_record", {"steps": 0, "trained_at": 0, "updates": 0})
+        self._frames = RunFrames(self.model.observation_space)
+
+    @contextmanager
+    def around_rollout(self, env: VecEnv) -> Iterator[VecEnv]:
+        with self._given_up_if_stopped():
+            yield env
+
+    @contextmanager
+    def while_collecting(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for repair in self._repairs if self._record["updates"] else ():  # Another's front end is part of the agent.
+                stack.enter_context(patch(repair, "forward", lambda images: images))
+            yield
+
+    @contextmanager
+    def while_updating(self) -> Iterator[None]:
+        with self._given_up_if_stopped(), self.while_collecting():
+            yield
+
+    @contextmanager
+    def _given_up_if_stopped(self) -> Iterator[None]:
+        """rl-zoo ends a callback after an exception too, when saving the model must not wait."""
+        try:
+            yield
+        except BaseException:
+            self._frames = None
+            raise
+
+    def _on_step(self) -> bool:
+        super()._on_step()
+        assert self._frames is not None
+        self._frames.add(self.locals["new_obs"])
+        self._record["steps"] += self.training_env.num_envs
+        return True
+
+    def _on_training_end(self) -> None:
+        super()._on_training_end()
+        frames, self._frames = self._frames, None
+        if frames is None or not frames.filled or self._record["steps"] < _GROWTH * self._record["trained_at"]:
+            return
+        try:
+            with preserve_training_state(self.model, self.model.seed or 0):
+                self._train(frames)
+        except ValueError as error:  # The script has yet to save the model, so nothing may stop it here.
+            warnings.warn(f"The model has learned, but has got no new front end. {error}", stacklevel=1)
+
+    def _mix(self) -> Mix:
+        spec, device = acting_spec(self.model, self.training_env, self.layout), self.model.device
+        return Mix(spec, self.augmentation, self.model.seed or 0, device, dtype=default_dtype(device))
+
+    def _train(self, frames: RunFrames) -> None:
+        mix, record, teacher = self._mix(), self._record, AlgorithmAgent(self.model)
+        with patch(self.model, "replay_buffer", None), patch(self.model, "env", None):
+            student: Agent = teacher.clone().with_front_end(mix.spec, mix.can_align)
+        teacher.window = student.window = 1  # The states are not in order, so a recurrent policy sees each with no memory.
+        recipe = choose_recipe(front_end=True, frozen=True, align=mix.can_align, has_gradient=True)
+        wanted = max(recipe.n_updates - record["updates"], int(_REFRESH_SHARE * recipe.n_updates))
+        n_updates = max(min(wanted, record["steps"] // _STEPS_PER_UPDATE), 1)
+        settings = Settings(n_updates, dtype=default_dtype(student.device), seed=self.model.seed or 0)
+        source = _AsRaw(frames, RawPixels(self.training_env, mix.spec))
+        trainer = Trainer(teacher, student, source, mix, recipe, settings, time.monotonic())
+        with self.while_collecting(), closing(Monitor(Logger(None, []), None, lambda: None, self.verbose > 0)) as monitor:
+            trainer.train(monitor)
+            if behind := changes_behind(trainer.agreements):
+                raise ValueError(f"With it, the agent would be worse: {behind}. Try `robustify` on the model.")
+        move_front_ends(student.model, self.model)
+        record.update(trained_at=record["steps"], updates=record["updates"] + n_updates)

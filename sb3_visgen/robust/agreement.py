@@ -1,0 +1,107 @@
+"""Judge a student with no env and no reward: by how well it agrees, on changed images, with its teacher on clean ones."""
+
+from typing import Any, NamedTuple
+
+import torch as th
+
+from sb3_visgen.augmentations.mixes import MILD_CHANGES
+from sb3_visgen.observations.entries import to_tensors
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.robust.agent import Agent
+from sb3_visgen.robust.loss import action_distance
+from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.outputs import Context, from_columns, to_columns
+from sb3_visgen.robust.seen_check import Verdict, compare_scores
+from sb3_visgen.robust.sources import Batch, FrameSource
+
+UNCHANGED = "unchanged"
+_N_BATCHES, _BATCH_SIZE = 8, 32
+# A frame is familiar at least up to this multiple of the change that this share of the source's frames stay below.
+_FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
+
+
+class _Trial(NamedTuple):
+    """The observations of one batch under one change, and the distance of each agent's actions from the wanted ones."""
+
+    kind: str
+    observations: Any
+    teacher: th.Tensor
+    student: th.Tensor
+    # That of the teacher's action in another state
+    blind: th.Tensor
+
+
+class Agreement:
+    """
+    Tries both agents under a mild change of every kind.
+
+    An agreement of 1 is the teacher's action on the clean image. One of 0 is as far from it as its action in another state.
+    """
+
+    def __init__(self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, seed: int) -> None:
+        self._teacher, self._student, self._source, self._mix = teacher, student, source, mix
+        self._window = student.window
+        self._n_windows = max(_BATCH_SIZE // self._window, 4)
+        kinds = MILD_CHANGES if mix.spec.color_images else {"camera": MILD_CHANGES["camera"]}
+        self._mixes = {kind: Mix(mix.spec, changes, seed, mix.device) for kind, changes in ({UNCHANGED: None} | kinds).items()}
+
+    def verdicts(self) -> dict[str, Verdict]:
+        """The agreement of both agents under each kind, on observations that the source has held out."""
+        batches = (self._source.held_out(self._n_windows, self._window) for _ in range(_N_BATCHES))
+        trials = [trial for batch in batches for trial in self._trials(batch, self._mixes)]
+        blind = th.cat([trial.blind for trial in trials]).mean()
+        if not blind > 0:  # The teacher acts alike in all states.
+            return {}
+        verdicts = {}
+        for kind in self._mixes:
+            teacher = th.cat([1 - trial.teacher / blind for trial in trials if trial.kind == kind])
+            student = th.cat([1 - trial.student / blind for trial in trials if trial.kind == kind])
+            verdicts[kind] = compare_scores(teacher.tolist(), student.tolist())
+        return verdicts
+
+    @th.no_grad()
+    def choose_familiar_change(self) -> None:
+        """
+        Say up to which change the student's front end leaves a frame as it is.
+
+        That covers the frames of the source, and goes on for as long as the teacher does better without the repair.
+        """
+        site = self._student.front_end
+        assert site is not None
+        thresholds = {
+            key: repair.familiar_change for key, repair in site.repairs.items() if repair.familiar_change is not None
+        }
+        for threshold in thresholds.values():
+            threshold.zero_()
+        site.share()
+        batches = (self._source.sample(self._n_windows, self._window) for _ in range(_N_BATCHES))
+        trials = [trial for batch in batches for trial in self._trials(batch, self._mixes | {"training": self._mix})]
+        is_clean = th.cat([th.full((len(trial.blind) * self._window,), trial.kind == UNCHANGED) for trial in trials])
+        gains = th.cat([trial.teacher - trial.student for trial in trials]).repeat_interleave(self._window).cpu()
+        inputs = [site.inputs(trial.observations) for trial in trials]
+        for key, threshold in thresholds.items():
+            changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs]).cpu()
+            ordered, order = changes.sort()
+            lost_gain = gains[order].cumsum(0)
+            best = ordered[lost_gain.argmin()] if lost_gain.min() < 0 else th.zeros(())
+            threshold.copy_(best.maximum(_FAMILIAR_MARGIN * changes[is_clean].quantile(_FAMILIAR_SHARE)))
+        site.share()
+
+    def _trials(self, batch: Batch, mixes: dict[str, Mix]) -> list[_Trial]:
+        """Each has a number for each window."""
+        teacher, student = self._teacher, self._student
+        raw, masks = to_tensors(batch.observations, student.device), to_tensors(dict(batch.masks), student.device)
+        context = Context(window=self._window) if batch.labels is None else batch.labels.context
+
+        def distance(outputs: Any) -> th.Tensor:
+            return action_distance(wanted, outputs).view(-1, self._window).mean(1)
+
+        with th.no_grad(), eval_mode(teacher.network), eval_mode(student.network):
+            wanted = teacher.outputs(self._mix.as_seen(raw), context)
+            elsewhere = from_columns({name: column.roll(self._window, 0) for name, column in to_columns(wanted).items()})
+            trials = []
+            for kind, mix in mixes.items():
+                seen = mix.changed(raw, masks, self._n_windows, self._window)
+                answers = teacher.outputs(seen, context), student.outputs(seen, context), elsewhere
+                trials.append(_Trial(kind, seen, *map(distance, answers)))
+        return trials
