@@ -40,7 +40,7 @@ def load_dm_control(requirements: Requirements) -> None:
     warnings.filterwarnings("ignore", category=DeprecationWarning, module=r"dm_control\.")
 
 
-class Camera:
+class PixelRenderer:
     """
     Renders square RGB images, reusing one scene.
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.mujoco import dmc_looks
-from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control
+from sb3_visgen.envs.mujoco.camera import PixelRenderer, load_dm_control
 from sb3_visgen.envs.requirements import DMC
 
 SPLITS: tuple[str, ...] = ("train", "color_easy", "color_hard", "video_easy", "video_hard")
@@ -101,7 +101,7 @@ class DMCEnv(gym.Env):
 
         # The seed is for lqr, which draws its model when it loads.
         self._env: Any = DmControlCompatibilityV0(suite.load(domain, task, task_kwargs={"random": 0}))
-        self._camera = Camera(self._env.physics, camera_id, image_size, fast_render)
+        self._camera = PixelRenderer(self._env.physics, camera_id, image_size, fast_render)
         self._domain = domain
         green = () if self._backgrounds is None else ("skybox", "grid") if split.endswith("hard") else ("skybox",)
         self._painter = dmc_looks.Painter(self._env.physics, self._camera, green) if self._colors else None

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sb3_visgen.envs.colors import jitter, to_uint8
-from sb3_visgen.envs.mujoco.camera import Camera
+from sb3_visgen.envs.mujoco.camera import PixelRenderer
 
 _GREEN = to_uint8((0.2, 0.8, 0.2))
 _N_COLOR_SETS = _N_POSES = 100
@@ -67,7 +67,7 @@ def read_colors(path: Path) -> list[ColorSet]:
 class Painter:
     """Recolours a suite model in place, which is far faster than reloading it. The textures in ``green`` are left alone."""
 
-    def __init__(self, physics: Any, camera: Camera, green: tuple[str, ...]) -> None:
+    def __init__(self, physics: Any, camera: PixelRenderer, green: tuple[str, ...]) -> None:
         self._physics, self._green = physics, green
         self._camera = camera
         # The sky fades from its first colour to black, so its blue channel says how far. Stars have 255.
@@ -87,7 +87,7 @@ class Painter:
             self._camera.upload("grid")
 
 
-def paint_green(camera: Camera, textures: tuple[str, ...]) -> None:
+def paint_green(camera: PixelRenderer, textures: tuple[str, ...]) -> None:
     for name in textures:
         camera.texture(name)[:] = _GREEN
         camera.upload(name)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_visgen.checks import check_choice
-from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control
+from sb3_visgen.envs.mujoco.camera import PixelRenderer, load_dm_control
 from sb3_visgen.envs.mujoco.textures import texture_png
 from sb3_visgen.envs.requirements import MUJOCO
 
@@ -91,7 +91,7 @@ class LiftEnv(gym.Env):
         self._env = composer.Environment(task, time_limit=10.0 - 1e-6, recompile_mjcf_every_episode=False)
         self._env.reset()  # It compiles the model once more, which would discard the camera's context.
         self.physics = self._env.physics
-        self._camera = Camera(self.physics, "front_close", image_size, fast_render)
+        self._camera = PixelRenderer(self.physics, "front_close", image_size, fast_render)
 
         self._action_scale = self._env.action_spec().maximum
         self.action_space = spaces.Box(-1.0, 1.0, self._action_scale.shape, np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_visgen.checks import as_count, check_choice
-from sb3_visgen.envs.mujoco.camera import Camera, load_dm_control
+from sb3_visgen.envs.mujoco.camera import PixelRenderer, load_dm_control
 from sb3_visgen.envs.mujoco.textures import FLOORS, WALLS, texture_png
 from sb3_visgen.envs.requirements import MUJOCO
 
@@ -92,7 +92,7 @@ class MazeEnv(gym.Env):
         self._themes = {surface: rng.permutation(10)[_THEMES[split]] for surface in ("floor", "wall")}
 
         self._physics: Any = mujoco.Physics.from_xml_string(*_build_model(self.walls))
-        self._camera = Camera(self._physics, 0, image_size, fast=True)
+        self._camera = PixelRenderer(self._physics, 0, image_size, fast=True)
         self.observation_space = spaces.Box(0, 255, (image_size, image_size, 3), np.uint8)
         self.action_space = spaces.Discrete(len(_ACTIONS))
 
