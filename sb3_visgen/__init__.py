@@ -51,6 +51,7 @@ __all__ = [
     "VisGenExtractor",
     "augmentations",
     "compare",
+    "describe_observation",
     "envs",
     "evaluate_generalization",
     "evaluation",

@@ -13,6 +13,7 @@ from . import layers as layers
 from . import methods as methods
 from . import optimizers as optimizers
 from . import policies as policies
+from .adapters.specs import describe_observation as describe_observation
 from .algorithms import DrQ as DrQ
 from .algorithms import DrQv2 as DrQv2
 from .algorithms import NetRandPPO as NetRandPPO

@@ -1,73 +1,130 @@
-"""Work out what a model observes, from its own record, its env's wrappers and the user's options."""
+"""Work out what a model or an env observes, from its space, the env's wrappers and the user's options."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import gymnasium as gym
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
+from typing_extensions import Unpack
 
-from sb3_visgen.adapters.frame_stacks import with_frame_channels
-from sb3_visgen.observations.entries import ONLY_KEY, space_entries, to_entries
-from sb3_visgen.observations.normalization import Standardization
-from sb3_visgen.observations.options import check_layout, layout_options
+from sb3_visgen.adapters.frame_stacks import kept_frame_channels, split_off_preparation, stacked_frame_channels
+from sb3_visgen.adapters.statistics import kept_statistics, standardizations
+from sb3_visgen.observations.entries import space_entries, with_entries
+from sb3_visgen.observations.image import is_byte_image
+from sb3_visgen.observations.options import Layout, check_layout, layout_options
 from sb3_visgen.observations.spec import ObservationSpec, by_key
+
+
+def describe_observation(source: Any, **layout: Unpack[Layout]) -> ObservationSpec:
+    """
+    Tell how this package reads the observations of a model or an env.
+
+    :param source: An algorithm, a policy, a Gymnasium env or a ``VecEnv``
+    :param layout: Options that describe the observation (see ``docs/observations.md``). By default, the model's.
+    :return: What each entry holds, in the units before any ``VecNormalize``. It prints as a table.
+    """
+    if isinstance(source, VecEnv):
+        return acting_spec(None, source, layout)
+    if isinstance(source, gym.Env):
+        return env_spec(source, layout)
+    if not hasattr(source, "observation_space"):
+        raise ValueError(f"Expected a model, a policy, a Gymnasium env or a VecEnv, got {source!r}.")
+    return _before_standardization(model_spec(source, layout), _known_statistics(source))
+
+
+def model_spec(model: Any, layout: Mapping[str, Any] | None = None, env: Any = None) -> ObservationSpec:
+    """
+    What a model's ``predict`` takes. ``layout`` overrides its ``observation_layout``, and that its extractor's options.
+
+    :param model: An algorithm or a policy, or None for any model of ``env``
+    :param env: The env in which it acts, if that is not its training env
+    """
+    space = (env if model is None else model).observation_space
+    described = _described_layout(model, layout)
+    layout = _extractor_layout(model) | described
+    channels_first = by_key(space, layout.get("channels_first"), list(space_entries(space)))
+    if model is not None:
+        # Where the shortest axis is a tie, SB3's networks take the first.
+        ties = [key for key, shape in _byte_shapes(space).items() if shape[0] == min(shape)]
+        channels_first = dict.fromkeys(ties, True) | channels_first
+        if "channels_first" in described:  # That may be about the images as the env gives them.
+            channels_first |= dict.fromkeys(transposed_keys(space), True)
+    env = getattr(model, "env", None) if env is None else env
+    frames = kept_frame_channels(model) | stacked_frame_channels(env)
+    return _infer(space, layout | {"channels_first": channels_first}, frames)
+
+
+def env_spec(env: Any, layout: Mapping[str, Any] | None = None, mask: Any = None) -> ObservationSpec:
+    """
+    What an env's cameras give. In a ``VecEnv``, that is beneath the wrappers which prepare it for a policy.
+
+    :param layout: Options that describe the observations of ``env`` as a whole
+    :param mask: If this is a key, that entry is a segmentation.
+    """
+    layout = check_layout(layout or {})
+    source, preparation = split_off_preparation(env)
+    if any(isinstance(wrapper, VecTransposeImage) and not wrapper.skip for wrapper in preparation):
+        layout.pop("channels_first", None)
+    return _infer(source.observation_space, layout, stacked_frame_channels(env), mask)
+
+
+def acting_spec(model: Any, venv: VecEnv, layout: Mapping[str, Any] | None = None) -> ObservationSpec:
+    """The :func:`model_spec` in an env that matches the model, in the units before that env's ``VecNormalize``."""
+    return _before_standardization(model_spec(model, layout, venv), unwrap_vec_normalize(venv))
+
+
+def inherited_layout(model: Any, layout: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options for an env that a model is going to play: those given, over those that the model carries."""
+    carried = _extractor_layout(model) | _described_layout(model)
+    if "channels_first" in carried and _may_be_transposed(model):
+        del carried["channels_first"]
+    return carried | check_layout(layout)
 
 
 def transposed_keys(space: spaces.Space) -> list[str]:
     """The images of a model's space whose channels SB3 has put first, wherever the env has them."""
-    shapes: dict[str, Any] = {key: entry.shape for key, entry in space_entries(space).items() if is_image_space(entry)}
-    return [key for key, shape in shapes.items() if shape[0] < min(shape[1:])]
+    return [key for key, shape in _byte_shapes(space).items() if shape[0] < min(shape[1:])]
 
 
-def stated_layout(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """
-    The user's options for a model's own space: its extractor's, then its ``observation_layout``, then ``layout``.
-
-    The last two may describe the images as the env gives them, before SB3 transposes them.
-    """
-    told = check_layout(getattr(model, "observation_layout", {})) | check_layout(layout or {})
-    if told.get("channels_first", True) is not True and (space := getattr(model, "observation_space", None)) is not None:
-        firsts = by_key(space, told["channels_first"], list(space_entries(space)))
-        if transposed := transposed_keys(space):
-            told["channels_first"] = firsts | dict.fromkeys(transposed, True)
-    return layout_options(getattr(getattr(model, "policy", model), "features_extractor_kwargs", None)) | told
+def _infer(space: spaces.Space, layout: dict[str, Any], frames: dict[str, int], mask: Any = None) -> ObservationSpec:
+    """``frames`` are the channels of a frame as wrappers tell them. They count wherever the user has left that open."""
+    stated = layout.get("frame_channels", {})
+    if isinstance(stated, Mapping):
+        layout = layout | {"frame_channels": {**frames, **stated}}
+    return ObservationSpec.infer(space, **layout, mask=mask)
 
 
-def model_layout(model: Any, layout: Mapping[str, Any] | None = None, env: Any = None) -> dict[str, Any]:
-    """
-    All that is known of a model's own space: the :func:`stated_layout`, and what the wrappers of its env tell.
-
-    :param env: The env in which it acts, if that is not its training env
-    """
-    return with_frame_channels(stated_layout(model, layout), getattr(model, "env", None) if env is None else env)
+def _before_standardization(spec: ObservationSpec, normalize: VecNormalize | None) -> ObservationSpec:
+    standardized = standardizations(normalize, spec.space)
+    raw_images = {key: standardized[key].raw_space(image.space) for key, image in spec.images.items() if key in standardized}
+    return replace(spec.for_space(with_entries(spec.space, raw_images)), standardized=standardized)
 
 
-def standardizations(normalize: VecNormalize | None, space: spaces.Space) -> dict[str, Standardization]:
-    """What ``normalize`` does to each entry of a model's space. A frame stack outside it repeats the statistics."""
-    if normalize is None or not normalize.norm_obs:
-        return {}
-    found = {}
-    for key, moments in to_entries(normalize.obs_rms).items():
-        repeats = np.array(space_entries(space)[key].shape) // moments.mean.shape
-        mean, std = moments.mean, np.sqrt(moments.var + normalize.epsilon)
-        found[key] = Standardization(np.tile(mean, repeats), np.tile(std, repeats), float(normalize.clip_obs))
-    return found
+def _extractor_layout(model: Any) -> dict[str, Any]:
+    policy = getattr(model, "policy", model)
+    return layout_options(getattr(policy, "features_extractor_kwargs", None))
 
 
-def acting_spec(model: Any, venv: VecEnv, layout: Mapping[str, Any] | None = None) -> ObservationSpec:
-    """
-    What a model observes in an env that matches it, in the units before the env's ``VecNormalize``.
+def _described_layout(model: Any, layout: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    return check_layout(getattr(model, "observation_layout", {})) | check_layout(layout or {})
 
-    :param model: Or None, for the env's own observations
-    """
-    space, options = (model or venv).observation_space, model_layout(model, layout, venv)
-    standardized = standardizations(unwrap_vec_normalize(venv), space)
-    entries: dict[str, Any] = space_entries(space)
-    for key in ObservationSpec.infer(space, **options).images.keys() & standardized.keys():
-        if (entries[key].low == -standardized[key].clip).all():  # VecNormalize declares that range for bytes.
-            entries[key] = spaces.Box(0, 255, entries[key].shape, np.uint8)
-    raw_space = spaces.Dict(list(entries.items())) if isinstance(space, spaces.Dict) else entries[ONLY_KEY]
-    return replace(ObservationSpec.infer(raw_space, **options), standardized=standardized)
+
+def _byte_shapes(space: spaces.Space) -> dict[str, Any]:
+    return {key: entry.shape for key, entry in space_entries(space).items() if is_byte_image(entry)}
+
+
+def _known_statistics(model: Any) -> VecNormalize | None:
+    env: Any = getattr(model, "env", None)
+    return unwrap_vec_normalize(env) or kept_statistics(model)
+
+
+def _may_be_transposed(model: Any) -> bool:
+    """SB3 transposes images of bytes, which ``VecNormalize`` may then turn into floats."""
+    if not hasattr(model, "observation_space"):
+        return False
+    entries = space_entries(model.observation_space)
+    for key, standardization in standardizations(_known_statistics(model), model.observation_space).items():
+        entries[key] = standardization.raw_space(entries[key])
+    return any(is_byte_image(entry) for entry in entries.values())

@@ -12,11 +12,24 @@ from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_visgen.observations.entries import space_entries, to_entries
+from sb3_visgen.observations.normalization import Standardization
 from sb3_visgen.observations.spec import find_image_keys
 
 # Statistics, their file, or `NO_STATISTICS`. None stands for the model's own.
 Normalization = VecNormalize | str | os.PathLike | None
 NO_STATISTICS = "none"
+
+
+def standardizations(normalize: VecNormalize | None, space: spaces.Space) -> dict[str, Standardization]:
+    """What ``normalize`` does to each entry of a model's space. A frame stack outside it repeats the statistics."""
+    if normalize is None or not normalize.norm_obs:
+        return {}
+    found = {}
+    for key, moments in to_entries(normalize.obs_rms).items():
+        repeats = np.array(space_entries(space)[key].shape) // moments.mean.shape
+        mean, std = moments.mean, np.sqrt(moments.var + normalize.epsilon)
+        found[key] = Standardization(np.tile(mean, repeats), np.tile(std, repeats), float(normalize.clip_obs))
+    return found
 
 
 def keep_statistics(model: Any, normalize: VecNormalize | None) -> None:

@@ -75,8 +75,8 @@ class DrQ(PixelAlgorithm):
         self.initial_updates = as_count("initial_updates", initial_updates, minimum=0)
         self.initial_ent_coef = as_number("initial_ent_coef", initial_ent_coef, low=1e-12)
         self.ent_coef_learning_rate = as_number("ent_coef_learning_rate", ent_coef_learning_rate)
-        own = ("encoder_tau", "policy_delay", "initial_updates", "initial_ent_coef", "ent_coef_learning_rate")
-        super().__init__(**own_arguments(locals(), "own", *own))
+        kept_here = ("encoder_tau", "policy_delay", "initial_updates", "initial_ent_coef", "ent_coef_learning_rate")
+        super().__init__(**own_arguments(locals(), "kept_here", *kept_here))
 
     def _setup_model(self) -> None:
         super()._setup_model()

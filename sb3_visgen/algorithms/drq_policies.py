@@ -153,12 +153,7 @@ class PixelPolicy(BasePolicy):
         self.trunk_dim = trunk_dim or self._trunk_dim
         self.augmentation = [augmentation] if isinstance(augmentation, nn.Module) else augmentation  # No submodule
         self.stream = RandomStream("weak_view")
-        self.augmenter = ObservationAugmenter(
-            ObservationSpec.infer(observation_space, **layout_options(features_extractor_kwargs)),
-            augmentation,
-            self.stream.rng,
-            may_crop=True,
-        )
+        self.augmenter = ObservationAugmenter(self.infer_spec(), augmentation, self.stream.rng, may_crop=True)
         self.features_extractor = features_extractor_class(self.augmenter.output_space, **self.features_extractor_kwargs)
 
         actor_arch, critic_arch = get_actor_critic_arch(self.net_arch)
@@ -174,6 +169,10 @@ class PixelPolicy(BasePolicy):
         settings = {"lr": lr_schedule(1), **({"fused": True} if fused else {}), **self.optimizer_kwargs}
         self.actor_optimizer = optimizer_class(self.actor.parameters(), **settings)
         self.critic_optimizer = optimizer_class(trained, **settings)
+
+    def infer_spec(self) -> ObservationSpec:
+        """What the policy can tell of its observations by itself, without its algorithm's env."""
+        return ObservationSpec.infer(self.observation_space, **layout_options(self.features_extractor_kwargs))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self._predict(obs, deterministic)
@@ -205,8 +204,8 @@ class PixelPolicy(BasePolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = ("net_arch", "activation_fn", "trunk_dim", "augmentation", "features_extractor_class")
         names += ("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs")  # type: ignore[assignment]
-        own = {name: getattr(self, name) for name in names}
-        return {**super()._get_constructor_parameters(), **own, "lr_schedule": self._dummy_schedule}
+        arguments = {name: getattr(self, name) for name in names}
+        return {**super()._get_constructor_parameters(), **arguments, "lr_schedule": self._dummy_schedule}
 
 
 class DrQPolicy(PixelPolicy):

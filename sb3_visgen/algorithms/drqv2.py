@@ -97,8 +97,8 @@ class DrQv2(PixelAlgorithm):
         self.exploration_final_std = as_number("exploration_final_std", exploration_final_std)
         self.exploration_steps = as_count("exploration_steps", exploration_steps)
         self.noise_clip = as_number("noise_clip", noise_clip)
-        own = ("exploration_initial_std", "exploration_final_std", "exploration_steps", "noise_clip")
-        super().__init__(**own_arguments(locals(), "own", *own))
+        kept_here = ("exploration_initial_std", "exploration_final_std", "exploration_steps", "noise_clip")
+        super().__init__(**own_arguments(locals(), "kept_here", *kept_here))
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -15,7 +15,8 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.her import HerReplayBuffer
 from torch import nn
 
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.frame_stacks import keep_frame_channels
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.algorithms.cuda_graph import GraphedUpdate, Losses
 from sb3_visgen.algorithms.drq_policies import PixelPolicy
 from sb3_visgen.algorithms.graph_rules import find_obstacle, modules_of, read_constants, runs_unknown_code
@@ -30,7 +31,6 @@ from sb3_visgen.checks import NAN_ADVICE, as_count, as_number
 from sb3_visgen.extractors.extractor import without_noise
 from sb3_visgen.extractors.options import parse_options
 from sb3_visgen.observations.entries import space_shapes
-from sb3_visgen.observations.options import layout_options
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode
 from sb3_visgen.randomness import RandomStream
@@ -102,7 +102,7 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         if (options := parse_options("soda", self.soda, SodaOptions)) is not None:
             # In the policy, so that its copy of the encoder shares any random kernel and is saved.
             self.policy.soda = Soda(self.policy, options)
-        self._layout: dict[str, Any] | None = None
+        self._observed: ObservationSpec | None = None
         self._setup_augmenters()
         self.policy.to(self.device)
         if self.cuda_graph and self.device.type != "cuda":
@@ -110,19 +110,19 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
 
     def _setup_augmenters(self) -> None:
         """They follow ``observation_layout``, which may be set after the model is made."""
-        if (layout := model_layout(self)) == self._layout:
+        keep_frame_channels(self, self.env)
+        observed = model_spec(self)
+        if observed == self._observed:
             return
-        self._layout, policy, space = layout, self.policy, self.policy.augmenter.output_space
-        weak, strong, soda_rng = (stream.rng for stream in self._streams)
-
-        def make(space: spaces.Space, spec: AugmentationSpec, rng: Any, may_crop: bool = False) -> ObservationAugmenter:
-            return ObservationAugmenter(ObservationSpec.infer(space, **layout), spec, rng, may_crop=may_crop).to(self.device)
-
-        if layout != layout_options(policy.features_extractor_kwargs):  # Or else the policy has made the same.
-            policy.augmenter = make(self.observation_space, policy.augmentation, weak, may_crop=True).train(policy.training)
-        self._strong_augmenter = make(space, self.strong_augmentation, strong)
+        self._observed, policy = observed, self.policy
+        weak_rng, strong_rng, soda_rng = (stream.rng for stream in self._streams)
+        if observed != policy.infer_spec():  # Or else the policy has made the same.
+            augmenter = ObservationAugmenter(observed, policy.augmentation, weak_rng, may_crop=True)
+            policy.augmenter = augmenter.to(self.device).train(policy.training)
+        weak_view = observed.for_space(policy.augmenter.output_space)
+        self._strong_augmenter = ObservationAugmenter(weak_view, self.strong_augmentation, strong_rng).to(self.device)
         if (soda := getattr(policy, "soda", None)) is not None:
-            soda.augmenter = make(space, soda.options.augmentation, soda_rng)
+            soda.augmenter = ObservationAugmenter(weak_view, soda.options.augmentation, soda_rng).to(self.device)
 
     def _setup_graph(self) -> None:
         """Keep ``_graphed`` while it is true to the model, and otherwise make a new one if the update can be recorded."""
@@ -259,7 +259,7 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         graph = ["cuda_graph", "_graphed", "_constants"]
-        return [*super()._excluded_save_params(), "_strong_augmenter", "_streams", "_layout", *graph]
+        return [*super()._excluded_save_params(), "_strong_augmenter", "_streams", "_observed", *graph]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts = ["policy", "policy.actor_optimizer", "policy.critic_optimizer"]

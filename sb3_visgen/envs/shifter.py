@@ -3,13 +3,13 @@
 import copy
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 
+from sb3_visgen.adapters.specs import env_spec
 from sb3_visgen.checks import as_number, check_choice
 from sb3_visgen.envs.backgrounds import Backgrounds
 from sb3_visgen.envs.effects import ALL_SHIFTS, CAMERA_SHIFTS, Effect, ShiftFunction, draw_camera, draw_effect
@@ -17,7 +17,6 @@ from sb3_visgen.observations.color_check import ColorCheck
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.pictures import join_frames, split_frames
-from sb3_visgen.observations.spec import ObservationSpec
 
 Mask = str | Callable[[np.ndarray], np.ndarray] | None
 
@@ -31,37 +30,40 @@ class Shifter:
 
     def __init__(
         self,
-        space: spaces.Space,
+        env: Any,
         shift: str | ShiftFunction,
         strength: float,
         backgrounds: str | os.PathLike | None,
         mask: Mask,
         background_ids: Sequence[int],
-        layout: Mapping[str, Any],
+        **layout: Any,
     ) -> None:
         if not callable(shift):
             check_choice("shift", shift, ALL_SHIFTS)
         if shift == "background" and mask is None:
             raise ValueError("The `background` shift needs a `mask`. Without a segmentation, use `overlay`.")
-        self.shift, self.mask, self.background_ids = shift, mask if shift == "background" else None, background_ids
+        self.shift = shift
+        self.mask = mask if shift == "background" else None
+        self.background_ids = background_ids
         self.strength = as_number("strength", strength, high=1.0)
         self.name = shift_name(shift, self.strength)
         self.backgrounds = None if backgrounds is None else Backgrounds(backgrounds)
         self.moves = shift in CAMERA_SHIFTS
-        self.spec = ObservationSpec.infer(space, **layout, mask=mask)
-        shapes = self.spec.images
-        if not shapes:
-            raise ValueError(f"Found no image in {space}. Name one in `image_keys`.")
-        self.shapes = {key: shape for key, shape in shapes.items() if self.moves or shape.n_colors}
-        if not self.shapes:
+        self.spec = env_spec(env, layout, mask)
+        if not self.spec.images:
+            raise ValueError(f"Found no image in {self.spec.space}. Name one in `image_keys`.")
+        # The images that this shift changes
+        self.images = self.spec.images if self.moves else self.spec.color_images
+        if not self.images:
             warnings.warn(
                 f"The observation has depth or segmentations but no colour, so only {', '.join(CAMERA_SHIFTS)} change it.",
                 stacklevel=1,
             )
         self.checks: dict[str, ColorCheck] = {}
-        for key, shape in () if self.moves else self.shapes.items():
-            shape.warn_if_ambiguous()
-            self.checks[key] = ColorCheck(shape, shape.color_range())
+        if not self.moves:
+            for key, image in self.images.items():
+                image.warn_if_ambiguous()
+                self.checks[key] = ColorCheck(image, image.color_range())
 
     def generator(self, seed: int | None) -> np.random.Generator:
         """The source of an env's draws, which is apart from the env's own."""
@@ -76,16 +78,25 @@ class ShiftedEpisode:
         self._shifter, self._step = shifter, -1
         self._masks: dict[int, np.ndarray] = {}
         self._effects: dict[str, Effect] = {}
-        first_draw = copy.deepcopy(rng) if shifter.moves and shifter.spec.moves_together else None
-        shift, strength = shifter.shift, shifter.strength
-        for key, shape in shifter.shapes.items() if strength else ():
-            size = (shape.height, shape.width, shape.n_colors)
-            if shifter.moves:
-                own = copy.deepcopy(first_draw) if first_draw and self._effects else rng
-                self._effects[key] = draw_camera(str(shift), size, strength, own)
-            else:
-                clips = shape.n_frames, shifter.backgrounds, self._is_background
-                self._effects[key] = draw_effect(shift, strength, size, *clips, rng)
+        if shifter.strength:
+            self._effects = self._draw_movements(rng) if shifter.moves else self._draw_color_changes(rng)
+
+    def _draw_movements(self, rng: np.random.Generator) -> dict[str, Effect]:
+        """Images that must stay aligned repeat the draws of the first."""
+        shifter, rng_at_start = self._shifter, copy.deepcopy(rng)
+        effects = {}
+        for key, image in shifter.images.items():
+            effects[key] = draw_camera(str(shifter.shift), _frame_size(image), shifter.strength, rng)
+            if shifter.spec.moves_together:
+                rng = copy.deepcopy(rng_at_start)
+        return effects
+
+    def _draw_color_changes(self, rng: np.random.Generator) -> dict[str, Effect]:
+        shift, strength, backgrounds = self._shifter.shift, self._shifter.strength, self._shifter.backgrounds
+        return {
+            key: draw_effect(shift, strength, _frame_size(image), image.n_frames, backgrounds, self._is_background, rng)
+            for key, image in self._shifter.images.items()
+        }
 
     def __call__(self, observation: Any, info: dict[str, Any]) -> Any:
         self._step += 1
@@ -93,24 +104,28 @@ class ShiftedEpisode:
         if isinstance(shifter.mask, str) and self._effects:
             check_choice("`mask` key", shifter.mask, info | entries)
             self._masks[self._step] = np.array((info | entries)[shifter.mask])
-            self._masks.pop(self._step - max(shape.n_frames for shape in shifter.shapes.values()), None)
+            longest_stack = max(image.n_frames for image in shifter.images.values())
+            self._masks.pop(self._step - longest_stack, None)
         for key, effect in self._effects.items():
-            entries[key] = self._apply(effect, shifter.shapes[key], entries[key])
+            entries[key] = self._apply(effect, shifter.images[key], entries[key])
         return from_entries(entries, observation)
 
-    def _apply(self, effect: Effect, shape: ImageSpec, image: np.ndarray) -> np.ndarray:
-        frames = split_frames(np.array(image), shape)
+    def _apply(self, effect: Effect, image: ImageSpec, values: np.ndarray) -> np.ndarray:
+        frames = split_frames(np.array(values), image)
         if not self._shifter.moves:
-            if np.isnan(frames[..., : shape.n_colors]).any():
-                raise ValueError(f"The env has given NaN among the colours of {shape.key!r}.")
-            self._shifter.checks[shape.key](th.from_numpy(np.array(image, np.float32))[None])
+            if np.isnan(frames[..., : image.n_colors]).any():
+                raise ValueError(f"The env has given NaN among the colours of {image.key!r}.")
+            self._shifter.checks[image.key](th.from_numpy(np.array(values, np.float32))[None])
         for time, frame in enumerate(frames, self._step + 1 - len(frames)):
             if time < 0 and not frame.any():  # A stack that is padded with zeros stays so.
                 continue
-            part = frame if self._shifter.moves else frame[..., : shape.n_colors]
-            changed = effect(part, 0) if self._shifter.moves else _recolor(part, effect, max(time, 0), *shape.color_range())
+            if self._shifter.moves:
+                part, changed = frame, effect(frame, 0)
+            else:
+                part = frame[..., : image.n_colors]
+                changed = _recolor(part, effect, max(time, 0), *image.color_range())
             part[:] = changed.round() if np.issubdtype(frames.dtype, np.integer) else changed
-        return join_frames(frames, shape)
+        return join_frames(frames, image)
 
     def _is_background(self, frame: np.ndarray, time: int) -> np.ndarray:
         mask = self._shifter.mask
@@ -120,6 +135,10 @@ class ShiftedEpisode:
         if segmentation.shape != frame.shape[:2]:
             raise ValueError(f"The `mask` must have the frame's size {frame.shape[:2]}, got {segmentation.shape}.")
         return np.isin(segmentation, self._shifter.background_ids)[..., None]
+
+
+def _frame_size(image: ImageSpec) -> tuple[int, int, int]:
+    return image.height, image.width, image.n_colors
 
 
 def _recolor(colors: np.ndarray, effect: Effect, time: int, black: float, white: float) -> np.ndarray:

@@ -1,31 +1,18 @@
 """Work with the wrappers of any ``VecEnv``, including adapters around native pools."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    SubprocVecEnv,
-    VecCheckNan,
-    VecEnv,
-    VecEnvWrapper,
-    VecFrameStack,
-    VecMonitor,
-    VecNormalize,
-    VecTransposeImage,
-)
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.adapters.frame_stacks import with_frame_channels
+from sb3_visgen.adapters.frame_stacks import split_off_preparation
 from sb3_visgen.patching import patch
 
-# SB3's wrappers that prepare frames for a policy, and those that only watch
-_PREPARING = (VecFrameStack, VecNormalize, VecTransposeImage)
-_WATCHING = (VecMonitor, VecCheckNan)
 # What calling a method raises if an adapter or its pool has left it out, or gives it other arguments
 _LEFT_OUT = (AttributeError, NotImplementedError, TypeError)
 
@@ -98,31 +85,13 @@ class _Completed(VecEnvWrapper):
         return adapter.venv if isinstance(adapter.venv, VecEnv) else adapter
 
 
-def _split(venv: VecEnv) -> tuple[VecEnv, list[VecEnvWrapper]]:
-    """The VecEnv that gives the frames, and the wrappers that prepare them for a policy, innermost first."""
-    outer: list[VecEnvWrapper] = []
-    while isinstance(venv, _PREPARING + _WATCHING) and isinstance(venv.venv, VecEnv):
-        outer.append(venv)
-        venv = venv.venv
-    while outer and isinstance(outer[-1], _WATCHING):
-        venv = outer.pop()
-    return venv, outer[::-1]
-
-
-def frame_layout(venv: VecEnv, layout: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that describe its observations where :func:`wrap_frames` meets them, from those that describe its own."""
-    layout = with_frame_channels(layout, venv)
-    transposed = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in _split(venv)[1])
-    return {name: value for name, value in layout.items() if not (transposed and name == "channels_first")}
-
-
 def wrap_frames(venv: VecEnv, wrapper: Callable[[VecEnv], VecEnv]) -> VecEnv:
     """
     Put a wrapper beneath any stacking, normalisation and transposition, where it meets the env's own frames.
 
     ``venv`` stays as it is, because the layers above are copied. They share their stacks and statistics with it.
     """
-    source, outer = _split(venv)
+    source, outer = split_off_preparation(venv)
     venv = wrapper(source if _is_complete(source) else _Completed(source))
     for layer in outer:
         twin = object.__new__(type(layer))  # `copy.copy` would go through VecNormalize's pickling.
@@ -134,7 +103,7 @@ def wrap_frames(venv: VecEnv, wrapper: Callable[[VecEnv], VecEnv]) -> VecEnv:
 @contextmanager
 def frames_wrapped(venv: VecEnv, wrapper: Callable[[VecEnv], VecEnv]) -> Iterator[VecEnv]:
     """As :func:`wrap_frames`, but among the very layers of ``venv``, and only for the length of the block."""
-    source, outer = _split(venv)
+    source, outer = split_off_preparation(venv)
     if outer:
         with patch(outer[0], "venv", wrapper(source)):
             yield venv

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ from PIL import Image
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.envs.vec_layers import attribute, frame_layout, frames_wrapped
+from sb3_visgen.adapters.specs import env_spec
+from sb3_visgen.envs.vec_layers import attribute, frames_wrapped
 from sb3_visgen.evaluation.episodes import Scoreboard
+from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.pictures import captioned_grid, main_image, picture
-from sb3_visgen.observations.spec import ObservationSpec
 
 _HEIGHT = 168
 _COLUMNS = 6
+_MAX_FPS = 30
 
 
 class _Tap(VecEnvWrapper):
@@ -48,24 +51,21 @@ class Clip:
         """The same env, from which this clip fills."""
         if not self._length:
             return nullcontext(venv)
-        self.fps = max(int(min((attribute(venv, "metadata") or {}).get("render_fps") or self.fps, 30)), 1)
-        return frames_wrapped(venv, lambda source: self._tap(source, frame_layout(venv, self._layout)))
-
-    def _tap(self, venv: VecEnv, layout: Mapping[str, Any]) -> VecEnv:
+        metadata = attribute(venv, "metadata") or {}
+        self.fps = int(np.clip(metadata.get("render_fps") or self.fps, 1, _MAX_FPS))
         try:
-            shape = main_image(ObservationSpec.infer(venv.observation_space, **layout).images)
+            image = main_image(env_spec(venv, self._layout).images)
         except ValueError as error:  # The returns do not depend on it.
-            shape, self.why_empty = None, f"of this: {error}".rstrip(".")
-        if shape is None:
-            return venv
+            image, self.why_empty = None, f"of this: {error}".rstrip(".")
+        if image is None:
+            return nullcontext(venv)
+        return frames_wrapped(venv, partial(_Tap, see=partial(self._add_frame, image)))
 
-        def see(observations: Any) -> None:
-            if len(self.frames) < self._length:
-                frame = Image.fromarray(picture(observations, shape))
-                frame.thumbnail((4 * _HEIGHT, _HEIGHT))
-                self.frames.append(np.asarray(frame))
-
-        return _Tap(venv, see)
+    def _add_frame(self, image: ImageSpec, observations: Any) -> None:
+        if len(self.frames) < self._length:
+            frame = Image.fromarray(picture(observations, image))
+            frame.thumbnail((4 * _HEIGHT, _HEIGHT))
+            self.frames.append(np.asarray(frame))
 
     def add_score(self, board: Scoreboard) -> None:
         """A reward at an episode's end would show for one frame only, so the episodes that have ended are counted too."""
@@ -85,11 +85,11 @@ Clips = Mapping[str, Mapping[str, Clip]]
 
 def sheet(clips: Clips, step: int | None = None) -> Image.Image:
     """One moment of all clips, with the agents beneath one another. Without a step, the first, with no scores."""
-    splits = list(dict.fromkeys(split for own in clips.values() for split, clip in own.items() if clip.frames))
+    splits = list(dict.fromkeys(split for by_split in clips.values() for split, clip in by_split.items() if clip.frames))
     rows = []
     for start in range(0, len(splits), _COLUMNS):
-        for agent, own in clips.items():
-            rows.append([_cell(agent, split, own[split], step) for split in splits[start : start + _COLUMNS]])
+        for agent, by_split in clips.items():
+            rows.append([_cell(agent, split, by_split[split], step) for split in splits[start : start + _COLUMNS]])
     return captioned_grid(rows, _HEIGHT)
 
 
@@ -104,7 +104,7 @@ def _cell(agent: str, split: str, clip: Clip, step: int | None) -> tuple[str, np
 
 def write_video(clips: Clips, path: Path) -> None:
     """As a GIF if the path ends so, and else as H.264."""
-    every = [clip for own in clips.values() for clip in own.values()]
+    every = [clip for by_split in clips.values() for clip in by_split.values()]
     pictures = (sheet(clips, step) for step in range(max(len(clip.scores) for clip in every)))
     if path.suffix.lower() == ".gif":
         next(pictures).save(path, save_all=True, append_images=pictures, duration=1000 / every[0].fps, loop=0)

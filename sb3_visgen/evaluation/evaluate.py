@@ -9,12 +9,12 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from typing_extensions import Unpack
 
+from sb3_visgen.adapters.specs import inherited_layout
 from sb3_visgen.checks import as_count
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.episodes import Scoreboard, keep_score
 from sb3_visgen.evaluation.games import Games, declared_games, game_episode, join_twins
-from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult
@@ -32,6 +32,15 @@ def describe_env(venv: VecEnv) -> dict[str, Any]:
     found = {name: venv.get_attr(name, 0)[0] for name in ("split", "visual_shift") if venv.has_attr(name)}
     name = getattr(attribute(venv, "spec"), "id", None) or type(inner or venv.unwrapped).__name__
     return {"env": name} | {key: str(value) for key, value in found.items()}
+
+
+def _was_distilled_on(model: PolicyPredictor, venv: VecEnv) -> bool:
+    envs_met = getattr(unwrap_model(model), "distilled_on", [])
+    if not envs_met:
+        return False
+    identity = describe_env(venv)
+    # An id or a class alone does not tell one look from another.
+    return len(identity) > 1 and identity in envs_met
 
 
 def _owing_rows(board: Scoreboard, games: Games, n_episodes: int) -> list[int]:
@@ -124,7 +133,7 @@ def evaluate_generalization(
         raise ValueError(f"`model` must have SB3's `predict`, got {model!r}. Load a file with its algorithm's `load`.")
     if isinstance(policy := policy_of(model), th.nn.Module) and any(weights.isnan().any() for weights in policy.parameters()):
         raise ValueError("The model has NaN among its weights, so its training has diverged. Evaluate an earlier checkpoint.")
-    described = env_layout(unwrap_model(model), layout)
+    described = inherited_layout(unwrap_model(model), layout)
     if n_envs is None:
         n_envs = default_n_envs(envs, n_eval_episodes) if isinstance(envs, str) else 1
     with preserve_training_state(model, seed):
@@ -140,8 +149,8 @@ def evaluate_generalization(
             splits[name] = _run_episodes(model, board, n_eval_episodes, seed, deterministic, step_limit, clip, min_steps)
             if board.has_partial_scores:
                 partial_scores.append(name)
-            if (envs_met := getattr(unwrap_model(model), "distilled_on", [])) and len(identity := describe_env(venv)) > 1:
-                distilled_on += [name] * (identity in envs_met)
+            if _was_distilled_on(model, venv):
+                distilled_on.append(name)
     settings: dict[str, Any] = {"deterministic": deterministic, "seed": seed}
     if distilled_on:
         settings["distilled_on"] = distilled_on

@@ -116,15 +116,15 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
     model = unwrap_model(predictor)
     wanted = getattr(model, "observation_space", None)
     training_env = model.get_env() if hasattr(model, "get_env") else None
-    own = unwrap_vec_normalize(venv)
-    statistics = find_statistics(model, normalization, own)
+    in_env = unwrap_vec_normalize(venv)
+    statistics = find_statistics(model, normalization, in_env)
     normalizes = statistics is not None and statistics.norm_obs
-    if own is None and normalization is not None and not normalizes:
+    if in_env is None and normalization is not None and not normalizes:
         # It changes nothing, but tells whoever plays this env next that the model needs no statistics.
-        venv = own = VecNormalize(venv, training=False, norm_obs=False, norm_reward=False)
-    if own is not None and (own.norm_obs or not normalizes):
+        venv = in_env = VecNormalize(venv, training=False, norm_obs=False, norm_reward=False)
+    if in_env is not None and (in_env.norm_obs or not normalizes):
         if statistics is not None and normalizes:
-            own.obs_rms = copy.deepcopy(statistics.obs_rms)
+            in_env.obs_rms = copy.deepcopy(statistics.obs_rms)
         statistics = None
     given = venv
 

@@ -12,7 +12,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_suppo
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_visgen.adapters.torch_weights import has_torch_weights
-from sb3_visgen.envs.shift import EnvSource, as_env, is_factory
+from sb3_visgen.envs.shift import EnvSource, is_factory, make_if_factory
 from sb3_visgen.envs.vec_layers import attribute, complete
 from sb3_visgen.evaluation.episodes import GAME_OVER
 from sb3_visgen.evaluation.matching import Normalization, match_training, unwrap_model, vectorize
@@ -53,7 +53,7 @@ def preserve_training_state(predictor: Any, seed: int) -> Iterator[None]:
 @contextmanager
 def opened(source: EnvSource) -> Iterator[Any]:
     """The env, with all of SB3's interface if it is vectorised. One that a function has made is closed after use."""
-    env = as_env(source() if is_factory(source) else source)  # type: ignore[operator]
+    env = make_if_factory(source)
     env = complete(env) if isinstance(env, VecEnv) else env
     try:
         yield env

@@ -7,11 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_visgen.adapters.specs import env_spec
 from sb3_visgen.envs.effects import SHIFTS
 from sb3_visgen.envs.registry import BENCHMARKS, find
 from sb3_visgen.envs.shift import STRENGTHS, EnvSource, VisualShift, is_factory, shift_grid
 from sb3_visgen.evaluation.playing import opened
-from sb3_visgen.observations.spec import ObservationSpec
 
 Envs = str | EnvSource | Mapping[str, EnvSource]
 
@@ -35,21 +35,20 @@ def env_sources(
         return _shifted(partial(gym.make, envs, **(env_kwargs or {})), layout or {})
     if env_kwargs:
         raise ValueError("`env_kwargs` applies to an id only.")
-    if isinstance(envs, Mapping | list | tuple) and not (isinstance(envs, Mapping) and envs):
+    if isinstance(envs, Mapping) and envs:
+        return dict(envs)
+    if isinstance(envs, Mapping | list | tuple):
         raise ValueError(f"`envs` must be an id, an env, its factory, or a dict of names and envs, got {envs!r}.")
-    return dict(envs) if isinstance(envs, Mapping) else _shifted(envs, layout or {})
+    return _shifted(envs, layout or {})
 
 
 def _shifted(source: EnvSource, layout: Mapping[str, Any]) -> dict[str, EnvSource]:
     """One env is shifted at once, so that a description that does not fit is refused before any episode is played."""
     with opened(source) as env:
-        try:
-            VisualShift(env, SHIFTS[0], **layout)
-        except ValueError:
-            if ObservationSpec.infer(env.observation_space, **layout).images:
-                raise
+        if not env_spec(env, layout).images:
             warnings.warn(f"Found no image to shift in {env.observation_space}. Name one in `image_keys`.", stacklevel=4)
             return {"train": source}
+        VisualShift(env, SHIFTS[0], **layout)
     grid = shift_grid(SHIFTS, STRENGTHS)
     if is_factory(source):
         return {"train": source} | {name: partial(VisualShift, source, *shift, **layout) for name, shift in grid.items()}

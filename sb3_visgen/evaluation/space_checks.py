@@ -9,7 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space, maybe_transpo
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.evaluation.layouts import model_images
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.observations.entries import from_entries, space_entries, space_shapes, to_entries
 from sb3_visgen.observations.image import MAX_RANGE
 
@@ -38,15 +38,16 @@ def _fits(given: Any, wanted: Any) -> bool:
     return given.shape == wanted.shape or (is_image_space(wanted) and given.shape == (*wanted.shape[1:], wanted.shape[0]))
 
 
-def _mean_the_same(own: Any, env: Any) -> bool:
+def _mean_the_same(learnt: Any, given: Any) -> bool:
     """For action spaces. An env that takes any value, as under Gymnasium's ``ClipAction``, says nothing of its units."""
-    if isinstance(own, spaces.Box) and isinstance(env, spaces.Box) and own.shape == env.shape:
-        return _differing_ranges(own, env) is None or not (env.is_bounded("below") or env.is_bounded("above"))
-    if isinstance(own, spaces.Discrete) and isinstance(env, spaces.Discrete):
-        return bool(own.n == env.n)
-    if isinstance(own, spaces.MultiDiscrete) and isinstance(env, spaces.MultiDiscrete):
-        return np.array_equal(own.nvec, env.nvec)
-    return bool(own == env)
+    if isinstance(learnt, spaces.Box) and isinstance(given, spaces.Box) and learnt.shape == given.shape:
+        takes_any_value = not (given.is_bounded("below") or given.is_bounded("above"))
+        return takes_any_value or _differing_ranges(learnt, given) is None
+    if isinstance(learnt, spaces.Discrete) and isinstance(given, spaces.Discrete):
+        return bool(learnt.n == given.n)
+    if isinstance(learnt, spaces.MultiDiscrete) and isinstance(given, spaces.MultiDiscrete):
+        return np.array_equal(learnt.nvec, given.nvec)
+    return bool(learnt == given)
 
 
 def _differing_ranges(first: Any, second: Any) -> tuple[Range, Range] | None:
@@ -61,13 +62,15 @@ def _differing_ranges(first: Any, second: Any) -> tuple[Range, Range] | None:
     return ranges[0], ranges[1]
 
 
-def _belongs_to_other(values: np.ndarray | None, own: Range, other: Range) -> bool:
+def _belongs_to_other(values: np.ndarray | None, declared: Range, other: Range) -> bool:
     """Whether values show that their space is declared wrongly or loosely, and that their true range is the other one."""
     if values is None:
         return False
     low, high, width = float(values.min()), float(values.max()), other[1] - other[0]
     fills_other = other[0] <= low and high <= other[1] and high - low > width / 16
-    return fills_other and (low < own[0] or high > own[1] or own[1] - own[0] > 4 * width)
+    is_wrong = low < declared[0] or high > declared[1]
+    is_loose = declared[1] - declared[0] > 4 * width
+    return fills_other and (is_wrong or is_loose)
 
 
 class _UnitCheck(VecEnvWrapper):
@@ -109,8 +112,9 @@ class _UnitCheck(VecEnvWrapper):
             "`vec_normalize` statistics."
         )
         # A depth or a position may keep its units under other bounds, and an unbounded picture may too.
-        shape = model_images(self._model).get(key)
-        if shape is not None and shape.is_all_color and (np.isfinite(ranges).all() or wanted.dtype.kind != given.dtype.kind):
+        image = model_spec(self._model).images.get(key)
+        is_picture = image is not None and image.is_all_color
+        if is_picture and (np.isfinite(ranges).all() or wanted.dtype.kind != given.dtype.kind):
             raise ValueError(message)
         narrow, wide = sorted(high - low for low, high in ranges)
         if _OTHER_UNITS * narrow <= wide < MAX_RANGE:

@@ -10,48 +10,47 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import nn
 
-from sb3_visgen.adapters.statistics import Normalization, find_statistics
+from sb3_visgen.adapters.statistics import Normalization, find_statistics, standardizations
 from sb3_visgen.envs.vec_layers import layers
-from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes
+from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes, to_entries
 from sb3_visgen.observations.image import MAX_RANGE
+from sb3_visgen.observations.normalization import Standardization
 
 
 class Input(nn.Module):
     """
-    One entry of the observation, from the env's layout and units to the policy's.
+    One entry of the observation, from the env's axes and units to the policy's.
 
     :param space: The entry's space, as the policy has it
     :param transposed: Whether it comes with its channels last, and the policy wants them first
-    :param normalize: The ``VecNormalize`` that normalises it, if one does
-    :param key: Its key
+    :param standardization: What ``VecNormalize`` does to it, if anything
     """
 
-    def __init__(self, space: Any, transposed: bool, normalize: VecNormalize | None, key: str) -> None:
+    def __init__(self, space: Any, transposed: bool, standardization: Standardization | None) -> None:
         super().__init__()
-        self.space, self.transposed = space, transposed
-        self.dtype = np.dtype(np.uint8 if _was_image(space, normalize) else space.dtype)
-        self.clip = None if normalize is None else float(normalize.clip_obs)
-        if normalize is not None:
-            moments: Any = normalize.obs_rms[key] if isinstance(normalize.obs_rms, dict) else normalize.obs_rms
-            self._mean, self._std = moments.mean, np.sqrt(moments.var + normalize.epsilon)
+        self.space, self.transposed, self.standardization = space, transposed, standardization
+        self.dtype = np.dtype(_raw_space(space, standardization).dtype)
+        if standardization is not None:
+            exact_mean, std = standardization.mean, standardization.std
             # Many runtimes lack float64. What rounding takes from the mean is added back, as a tiny deviation magnifies it.
-            mean = self._mean.astype(np.float64 if self.dtype == np.float64 else np.float32)
-            terms = np.stack([mean, 1 / self._std, (mean - self._mean) / self._std])
+            mean = exact_mean.astype(np.float64 if self.dtype == np.float64 else np.float32)
+            terms = np.stack([mean, 1 / std, (mean - exact_mean) / std])
             self.register_buffer("terms", th.tensor(terms.astype(mean.dtype)))
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         if self.transposed:
             x = x.permute(0, 3, 1, 2)
-        if self.clip is None:
+        if self.standardization is None:
             return x
         mean, scale, rest = self.get_buffer("terms").unbind()
-        return ((x.to(mean.dtype) - mean) * scale + rest).float().clamp(-self.clip, self.clip)
+        standardized = (x.to(mean.dtype) - mean) * scale + rest
+        return standardized.float().clamp(-self.standardization.clip, self.standardization.clip)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """A random batch, as the env would give it."""
         space, noise = self.space, rng.normal(size=(n, *self.space.shape))
-        if self.clip is not None:
-            values = self._mean + 2 * self._std * noise
+        if self.standardization is not None:
+            values = self.standardization.mean + 2 * self.standardization.std * noise
         elif isinstance(space, spaces.Box):
             low, high = space.low.astype(float), space.high.astype(float)
             bounded = high - low < MAX_RANGE
@@ -66,11 +65,8 @@ class Input(nn.Module):
         return np.ascontiguousarray(values.transpose(0, 2, 3, 1) if self.transposed else values, self.dtype)
 
 
-def _was_image(space: Any, normalize: VecNormalize | None) -> bool:
-    """``VecNormalize`` gives an image of bytes a new space, and keeps no note of the old one."""
-    if normalize is None or len(space.shape) != 3:
-        return False
-    return space == spaces.Box(-normalize.clip_obs, normalize.clip_obs, space.shape, np.float32)
+def _raw_space(space: Any, standardization: Standardization | None) -> Any:
+    return space if standardization is None else standardization.raw_space(space)
 
 
 def observation_statistics(model: BaseAlgorithm, given: Normalization) -> VecNormalize | None:
@@ -79,7 +75,7 @@ def observation_statistics(model: BaseAlgorithm, given: Normalization) -> VecNor
     if statistics is None or not statistics.norm_obs:
         return None
     shapes, wanted = space_shapes(statistics.observation_space), space_shapes(model.observation_space)
-    if any(shapes[key] != wanted.get(key) for key in _normalized_keys(statistics)):
+    if any(shapes[key] != wanted.get(key) for key in to_entries(statistics.obs_rms)):
         raise ValueError(
             f"The VecNormalize statistics are for {shapes}, but the model observes {wanted}. Either they are another model's, "
             "or frames were stacked after VecNormalize, which cannot be exported: the stack is padded in normalised units."
@@ -87,19 +83,15 @@ def observation_statistics(model: BaseAlgorithm, given: Normalization) -> VecNor
     return statistics
 
 
-def _normalized_keys(statistics: VecNormalize | None) -> list[str]:
-    return [] if statistics is None else list(statistics.obs_rms) if isinstance(statistics.obs_rms, dict) else [ONLY_KEY]
-
-
 def make_inputs(model: BaseAlgorithm, statistics: VecNormalize | None, channels_last: bool | None) -> dict[str, Input]:
     entries: dict[str, Any] = space_entries(model.observation_space)
-    normalizers = {key: statistics if key in _normalized_keys(statistics) else None for key in entries}
+    standardized = standardizations(statistics, model.observation_space)
     transposed = []
     if channels_last is None:
         for wrapper in layers(model.get_env()):
             if isinstance(wrapper, VecTransposeImage) and not wrapper.skip:
                 transposed += vars(wrapper).get("image_space_keys", [ONLY_KEY])
     elif channels_last:
-        images = [key for key, space in entries.items() if is_image_space(space) or _was_image(space, normalizers[key])]
+        images = [key for key, space in entries.items() if is_image_space(_raw_space(space, standardized.get(key)))]
         transposed = [key for key in images if is_image_space_channels_first(entries[key])]
-    return {key: Input(space, key in transposed, normalizers[key], key) for key, space in entries.items()}
+    return {key: Input(space, key in transposed, standardized.get(key)) for key, space in entries.items()}

@@ -14,9 +14,10 @@ from sb3_visgen.backbones.pretrained import FrozenResNet
 from sb3_visgen.backbones.regularizers import regularize
 from sb3_visgen.checks import as_count, check_choice
 from sb3_visgen.devices import is_exported
-from sb3_visgen.extractors.layout import ImageLayout
+from sb3_visgen.extractors.image_input import ImageInput
 from sb3_visgen.extractors.options import EncoderOptions, RandomizationOptions
 from sb3_visgen.layers import CNSN, RandomConv
+from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.patching import eval_mode, patch
 from sb3_visgen.randomness import uniform
 
@@ -37,15 +38,15 @@ class _FlattenChannelsLast(th.autograd.Function):
 class ImageEncoder(nn.Module):
     """Input transform, backbone and head for one image."""
 
-    def __init__(self, layout: ImageLayout, options: EncoderOptions, rng: np.random.Generator) -> None:
+    def __init__(self, image: ImageSpec, options: EncoderOptions, rng: np.random.Generator) -> None:
         super().__init__()
         self._backbone = spec = find_backbone(options.backbone, options.backbone_kwargs, options.pretrained)
-        if min(layout.shape.height, layout.shape.width) < spec.min_size:
+        if min(image.height, image.width) < spec.min_size:
             raise ValueError(
                 f"The {options.backbone} backbone needs images of at least {spec.min_size}x{spec.min_size} pixels, got "
-                f"{layout.shape.height}x{layout.shape.width}. Enlarge them, or set `backbone='impala'`."
+                f"{image.height}x{image.width}. Enlarge them, or set `backbone='impala'`."
             )
-        self.layout = layout
+        self.input = ImageInput(image)
         self._cnsn = options.cnsn
         self._rng = rng
         shapes = self._build_stages(options)
@@ -68,7 +69,9 @@ class ImageEncoder(nn.Module):
         self._position = 0
         if options.randomization is not None:
             self._position = options.randomization.position
-            check_choice("randomization position", self._position, range(len(shapes) - bool(spec.network)))
+            # The last shape of a network from elsewhere is that of its output, which is no stage.
+            n_positions = len(shapes) - 1 if spec.network else len(shapes)
+            check_choice("randomization position", self._position, range(n_positions))
             self.random_layer = self._random_conv(options.randomization, shapes[self._position][0])
 
     def forward(self, images: th.Tensor, valid: th.Tensor | None = None, strength: th.Tensor | None = None) -> th.Tensor:
@@ -79,7 +82,7 @@ class ImageEncoder(nn.Module):
         for index, norm in enumerate(self._norms):
             norm._selected, norm._valid, norm._strength = selected[index], valid, strength
 
-        x = self._randomize(self.layout(images), 0)
+        x = self._randomize(self.input(images), 0)
         channels_last = self._backbone.channels_last and not is_exported()
         if channels_last:
             x = x.contiguous(memory_format=th.channels_last)
@@ -91,9 +94,15 @@ class ImageEncoder(nn.Module):
             return self.head(x.mean((2, 3)))
         return self.head(_FlattenChannelsLast.apply(x) if channels_last else x.flatten(1))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "layout" in self._modules:  # From a policy that version 0.1.0 pickled whole
+            self._modules["input"] = self._modules.pop("layout")
+
     def _build_stages(self, options: EncoderOptions) -> list[tuple[int, ...]]:
         """Create ``self.stages``, and return the shapes of the input and of each stage's output."""
-        shape = (self.layout.shape.channels, self.layout.shape.height, self.layout.shape.width)
+        image = self.input.shape
+        shape = (image.channels, image.height, image.width)
         if self._backbone.network is not None:
             return [shape, *self._adopt(self._backbone.network(shape[0]), shape, options)]
         if self._backbone.stages is None:
@@ -131,14 +140,16 @@ class ImageEncoder(nn.Module):
         if self._cnsn is not None and not seen:
             raise ValueError(f"CNSN needs a Conv2d in {options.backbone}, or its `stage_names`.")
         before = self._cnsn is not None and self._cnsn.placement == "before"
-        self.norms = nn.ModuleList(
-            self._norm(sizes[not before][0]) if self._cnsn else nn.Identity() for sizes in seen.values()
-        )
+        self.norms = nn.ModuleList()
+        for input_size, output_size in seen.values():
+            channels = input_size[0] if before else output_size[0]
+            self.norms.append(self._norm(channels) if self._cnsn else nn.Identity())
         for index, stage in enumerate(seen):
             stage.register_forward_hook(partial(self._after_stage, index, before))
             if before:
                 stage.register_forward_pre_hook(partial(self._before_stage, index))
-        return [*(tuple(sizes[1]) for sizes in seen.values()), tuple(output.shape[1:])]
+        stage_shapes = [tuple(output_size) for _, output_size in seen.values()]
+        return [*stage_shapes, tuple(output.shape[1:])]
 
     def _before_stage(self, index: int, stage: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.norms[index](inputs[0]), *inputs[1:]
@@ -174,9 +185,10 @@ class ImageEncoder(nn.Module):
     def _random_conv(self, options: RandomizationOptions, channels: int) -> RandomConv:
         depth = 0
         if options.position == 0:
-            self.layout.shape.warn_if_ambiguous()
-            channels = self.layout.shape.frame_channels
-            depth = channels - 3 if self.layout.shape.n_colors == 3 else 0
+            image = self.input.shape
+            image.warn_if_ambiguous()
+            channels = image.frame_channels
+            depth = channels - 3 if image.n_colors == 3 else 0
         elif options.mask is not None:
             raise ValueError("`mask` is a region of the input image, so it needs `position=0`.")
         # Always clean by itself: it acts only while it holds a kernel.

@@ -22,7 +22,6 @@ from sb3_visgen.checks import as_count, as_number, own_arguments
 from sb3_visgen.devices import is_traced
 from sb3_visgen.extractors.encoder import ImageEncoder
 from sb3_visgen.extractors.growth import CNSNGrowth, RandomizationGrowth
-from sb3_visgen.extractors.layout import ImageLayout
 from sb3_visgen.extractors.options import (
     PUBLISHED_CNSN,
     PUBLISHED_RANDOMIZATION,
@@ -59,6 +58,21 @@ def _warn_of_small_images(vectors: Mapping[str, spaces.Space], wants_backbone: b
                 "`image_keys` to a list without it.",
                 stacklevel=3,
             )
+
+
+def _warn_of_transposed_images(observed: ObservationSpec) -> None:
+    for key in transposed_keys(observed.space):
+        if key in observed.images and not observed.images[key].channels_first:
+            warnings.warn(f"SB3 has put the channels of {key!r} first. Leave `channels_first` out for it.", stacklevel=3)
+
+
+def _make_encoders(observed: ObservationSpec, options: EncoderOptions, rng: np.random.Generator) -> list[ImageEncoder]:
+    # On the input, the random layer changes colours. Without any, it can only be meant for what there is.
+    randomizes_input = options.randomization is not None and options.randomization.position == 0
+    colorless_options = options
+    if randomizes_input and observed.color_images:
+        colorless_options = replace(options, randomization=None)
+    return [ImageEncoder(image, options if image.n_colors else colorless_options, rng) for image in observed.images.values()]
 
 
 class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
@@ -156,26 +170,20 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
             )
         self._stream = RandomStream("extractor")
         rng = self._stream.rng
-        layout = layout_options(locals())
-        observed = ObservationSpec.infer(observation_space, **layout)
+        observed = ObservationSpec.infer(observation_space, **layout_options(locals()))
         self.augmenter = ObservationAugmenter(observed, augmentation, rng, scaled=True, may_crop=True)
-        entries = space_entries(self.augmenter.output_space)
-        shapes = ObservationSpec.infer(self.augmenter.output_space, **layout).images
-        self._image_keys = list(shapes)
-        self._vector_keys = [key for key in entries if key not in shapes]
+        augmented = observed.for_space(self.augmenter.output_space)
+        entries = space_entries(augmented.space)
+        self._image_keys = list(augmented.images)
+        self._vector_keys = [key for key in entries if key not in augmented.images]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
 
-        if turned := [key for key in transposed_keys(observation_space) if key in shapes and not shapes[key].channels_first]:
-            warnings.warn(f"SB3 has put the channels of {turned[0]!r} first. Leave `channels_first` out for it.", stacklevel=2)
+        _warn_of_transposed_images(observed)
         if image_keys is None:
-            _warn_of_small_images({key: entries[key] for key in self._vector_keys}, backbone != "nature" and not shapes)
+            vectors = {key: entries[key] for key in self._vector_keys}
+            _warn_of_small_images(vectors, wants_backbone=backbone != "nature" and not augmented.images)
 
-        # On the input, the random layer changes colours. Without any, it can only be meant for what there is.
-        on_colors = options.randomization and not options.randomization.position and any(x.n_colors for x in shapes.values())
-        colorless = replace(options, randomization=None) if on_colors else options
-        encoders = [
-            ImageEncoder(ImageLayout(shape), options if shape.n_colors else colorless, rng) for shape in shapes.values()
-        ]
+        encoders = _make_encoders(augmented, options, rng)
         # A list, as Dict keys may hold dots or be names that modules reserve.
         self.encoders = nn.ModuleList(encoders)
         self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)

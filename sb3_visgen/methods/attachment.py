@@ -13,6 +13,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen.adapters.frame_stacks import keep_frame_channels
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 
 _INTERCEPTED = ("collect_rollouts", "train", "_setup_learn", "_excluded_save_params")
@@ -45,6 +46,7 @@ class AttachedCallback(BaseCallback):
             )
         check_torch_weights(self.model, type(self).__name__)
         self.setup()
+        keep_frame_channels(self.model, self.model.env)
         attachment.callbacks.append(self)
         attachment.intercept()
 
@@ -70,7 +72,7 @@ class _Attachment:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.callbacks: list[AttachedCallback] = []
-        self._own = {name: value for name, value in vars(model).items() if name in _INTERCEPTED}
+        self._replaced = {name: value for name, value in vars(model).items() if name in _INTERCEPTED}
 
     @staticmethod
     def of(model: Any) -> "_Attachment | None":
@@ -83,7 +85,7 @@ class _Attachment:
     def release(self) -> None:
         for name in _INTERCEPTED:
             vars(self.model).pop(name, None)
-        vars(self.model).update(self._own)
+        vars(self.model).update(self._replaced)
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> Any:
         with self._phase() as stack:

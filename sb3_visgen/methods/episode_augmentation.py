@@ -11,14 +11,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.augmentations import Cutout
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import from_entries, map_entries, take_rows, to_dtype, to_entries, to_tensors
 from sb3_visgen.observations.options import Layout, check_layout
-from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.randomness import named_rng
 
 
@@ -82,10 +81,8 @@ class EpisodeAugmentationCallback(AttachedCallback):
             raise ValueError(
                 f"{type(model).__name__} would keep these observations. Set the extractor's `augmentation` instead."
             )
-        rng, layout = named_rng("episodes", model.num_timesteps), model_layout(model, self.layout)
-        augmenter = ObservationAugmenter(
-            ObservationSpec.infer(model.observation_space, **layout), self.augmentation, rng, repeatable=True
-        )
+        rng = named_rng("episodes", model.num_timesteps)
+        augmenter = ObservationAugmenter(model_spec(model, self.layout), self.augmentation, rng, repeatable=True)
         self._env = _AugmentedEnv(self.training_env, augmenter.to(model.device), model.device)
         self._env.show(model._last_obs, np.ones(model.n_envs, dtype=bool))
 

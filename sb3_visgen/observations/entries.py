@@ -1,6 +1,6 @@
 """Treat Dict observations and plain ones alike, as arrays or as tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,12 @@ ONLY_KEY = "observation"
 
 def space_entries(space: spaces.Space) -> dict[str, spaces.Space]:
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {ONLY_KEY: space}
+
+
+def with_entries(space: spaces.Space, replacements: Mapping[str, spaces.Space]) -> spaces.Space:
+    """The same space with some entries replaced. The keys keep their order."""
+    entries = space_entries(space) | dict(replacements)
+    return spaces.Dict(list(entries.items())) if isinstance(space, spaces.Dict) else entries[ONLY_KEY]
 
 
 def space_shapes(space: spaces.Space) -> dict[str, tuple[int, ...] | None]:

@@ -40,7 +40,7 @@ class ImageSpec:
     :param channels_first: Whether C comes before H and W
     :param channels: Of all frames together
     :param frame_channels: Of one frame
-    :param frames_are_guessed: Whether neither the shape nor the user has told ``frame_channels``
+    :param frames_are_guessed: Whether neither the shape, a wrapper nor the user has told ``frame_channels``
     :param value_range: Black and white, if the user has told them
     """
 
@@ -131,7 +131,7 @@ class ImageSpec:
         return (found[0] / 255, found[1] / 255) if scaled and is_byte_image(self.space) else found
 
     def to_planes(self, images: th.Tensor) -> th.Tensor:
-        """From a batch in this layout to (batch, frames * channels, height, width)."""
+        """From a batch with this image's axes to (batch, frames * channels, height, width)."""
         if not self.channels_first:
             images = images.permute((0, 3, 1, 2) if images.dim() == 4 else (0, 1, 4, 2, 3))
         return images.reshape(-1, self.channels, *images.shape[-2:])

@@ -11,14 +11,15 @@ from sb3_visgen.observations.entries import space_entries
 from sb3_visgen.observations.image import ImageSpec, ValueRange
 from sb3_visgen.observations.kinds import COLOR, DEPTH, SEGMENTATION, is_rgbd, kind_by_name, kind_by_values
 from sb3_visgen.observations.normalization import Standardization
+from sb3_visgen.observations.summary import summarize
 
 MIN_IMAGE_SIDE = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ObservationSpec:
     """
-    What each entry of an observation holds. :meth:`infer` makes one.
+    What each entry of an observation holds. It prints as a table, and ``describe_observation`` gives one.
 
     :param space: The observation space, in the env's units
     :param images: Those of its entries that are images, by key
@@ -46,31 +47,57 @@ class ObservationSpec:
 
         :param mask: If this is a key, that entry is a segmentation.
         """
-        named = dict.fromkeys(_named(space, depth_keys), DEPTH)
-        if both := [key for key in _named(space, segmentation_keys) if key in named]:
-            raise ValueError(f"{both[0]!r} is in both `depth_keys` and `segmentation_keys`.")
-        named |= dict.fromkeys(_named(space, segmentation_keys), SEGMENTATION)
-        keys = list(dict.fromkeys([*find_image_keys(space, image_keys), *named]))
-        guessed = {kind for kind, given in [(DEPTH, depth_keys), (SEGMENTATION, segmentation_keys)] if given is None}
+        named_kinds = _named_kinds(space, depth_keys, segmentation_keys)
+        keys = list(dict.fromkeys([*find_image_keys(space, image_keys), *named_kinds]))
+        # A list of keys, even an empty one, turns the guess of that kind off.
+        may_guess = {COLOR: True, DEPTH: depth_keys is None, SEGMENTATION: segmentation_keys is None}
+        firsts = by_key(space, channels_first, keys)
         # One value for several images is about those that turn out to be colour.
+        color_frames, color_ranges = by_key(space, frame_channels, keys), by_key(space, value_range, keys)
         only_key = keys if len(keys) == 1 else []
-        own_channels, own_ranges = by_key(space, frame_channels, only_key), by_key(space, value_range, only_key)
-        firsts, channels, ranges = (by_key(space, option, keys) for option in (channels_first, frame_channels, value_range))
+        keyed_frames, keyed_ranges = by_key(space, frame_channels, only_key), by_key(space, value_range, only_key)
 
         images = {}
         for key in keys:
             entry, first = space_entries(space)[key], firsts.get(key)
-            axes = ImageSpec.infer(entry, first, key=key)
-            may_be_rgbd = key not in channels and DEPTH in guessed and (axes.frames_are_guessed or axes.frame_channels == 4)
-            if may_be_rgbd and is_rgbd(key, axes.bounds()[1]):
-                channels[key] = 4
-            guess = COLOR if key in own_ranges else kind_by_name(key) or _kind_by_space(axes, channels.get(key))
-            kind = named.get(key, SEGMENTATION if key == mask else guess if guess in guessed else COLOR)
-            if kind == COLOR:
-                images[key] = ImageSpec.infer(entry, first, channels.get(key), kind, ranges.get(key), key)
+            by_shape = ImageSpec.infer(entry, first, key=key)
+            if key not in color_frames and may_guess[DEPTH] and _seems_rgbd(by_shape):
+                color_frames[key] = 4
+
+            if key in named_kinds:
+                kind = named_kinds[key]
+            elif key == mask:
+                kind = SEGMENTATION
+            elif key in keyed_ranges:
+                kind = COLOR
             else:
-                images[key] = ImageSpec.infer(entry, first, own_channels.get(key), kind, key=key)
+                guess = kind_by_name(key) or _kind_by_space(by_shape, color_frames.get(key))
+                kind = guess if may_guess[guess] else COLOR
+
+            if kind == COLOR:
+                images[key] = ImageSpec.infer(entry, first, color_frames.get(key), kind, color_ranges.get(key), key)
+            else:
+                images[key] = ImageSpec.infer(entry, first, keyed_frames.get(key), kind, key=key)
         return cls(space, images)
+
+    def options(self) -> dict[str, Any]:
+        """The six options as plain data, such as a model's ``observation_layout`` takes. They give the same images again."""
+        images = self.images.items()
+        return {
+            "image_keys": list(self.images),
+            "depth_keys": [key for key, image in images if image.kind == DEPTH],
+            "segmentation_keys": [key for key, image in images if image.kind == SEGMENTATION],
+            "channels_first": {key: bool(image.channels_first) for key, image in images},
+            "frame_channels": {key: int(image.frame_channels) for key, image in images if not image.frames_are_guessed},
+            "value_range": {key: list(image.value_range) for key, image in images if image.value_range is not None},
+        }
+
+    def for_space(self, space: spaces.Space) -> "ObservationSpec":
+        """The same images in a space where they have other sizes or bounds, such as after a crop."""
+        return ObservationSpec.infer(space, **self.options())
+
+    def __repr__(self) -> str:
+        return summarize(space_entries(self.space), self.images, self.standardized)
 
     def with_segmentation(self, key: str | None) -> "ObservationSpec":
         """The same, except that an image of that key is a segmentation."""
@@ -108,6 +135,22 @@ def _named(space: spaces.Space, keys: Sequence[str] | None) -> list[str]:
     for key in keys:
         check_choice("observation key", key, space_entries(space))
     return keys
+
+
+def _named_kinds(
+    space: spaces.Space, depth_keys: Sequence[str] | None, segmentation_keys: Sequence[str] | None
+) -> dict[str, str]:
+    kinds = dict.fromkeys(_named(space, depth_keys), DEPTH)
+    for key in _named(space, segmentation_keys):
+        if kinds.get(key) == DEPTH:
+            raise ValueError(f"{key!r} is in both `depth_keys` and `segmentation_keys`.")
+        kinds[key] = SEGMENTATION
+    return kinds
+
+
+def _seems_rgbd(image: ImageSpec) -> bool:
+    shape_allows_it = image.frames_are_guessed or image.frame_channels == 4
+    return shape_allows_it and is_rgbd(image.key, image.bounds()[1])
 
 
 def _kind_by_space(image: ImageSpec, frame_channels: int | None) -> str:

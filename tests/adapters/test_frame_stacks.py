@@ -1,6 +1,8 @@
 """The shape of a stack does not tell its frames, but the wrapper that has made it does."""
 
 import io
+import json
+import zipfile
 
 import gymnasium as gym
 import numpy as np
@@ -9,10 +11,16 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecExtractDictObs, VecFrameStack, VecTransposeImage
 
-from sb3_visgen import RobustTrainingCallback, evaluate_generalization, robustify
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen import (
+    DrQv2,
+    EpisodeAugmentationCallback,
+    RobustTrainingCallback,
+    describe_observation,
+    evaluate_generalization,
+    robustify,
+)
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.envs import VisualShift
-from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import NoiseEnv
 
 pytestmark = pytest.mark.filterwarnings("error:.*RGB-D")
@@ -42,8 +50,7 @@ def in_vec_stack(n_stack):
 
 
 def frame_channels(env, **layout):
-    shapes = ObservationSpec.infer(env.observation_space, **model_layout(None, layout, env)).images
-    return {key: shape.frame_channels for key, shape in shapes.items()}
+    return {key: image.frame_channels for key, image in model_spec(None, layout, env).images.items()}
 
 
 @pytest.mark.parametrize("n_stack", [3, 4, 6])
@@ -64,7 +71,7 @@ def test_other_processes_are_asked_until_they_are_closed():
     venv = SubprocVecEnv([in_gymnasium_stack], start_method="fork")
     assert frame_channels(venv) == {"observation": 1}
     venv.close()
-    assert model_layout(None, env=venv) == {}
+    assert model_spec(None, env=venv).images["observation"].frames_are_guessed
 
 
 @pytest.mark.parametrize("n_stack", [3, 4])
@@ -85,6 +92,30 @@ def test_shifts_and_videos_keep_grey_frames_grey():
         assert not np.ptp(result._clips["color"].frames[0], axis=2).any()
     stack = VisualShift(in_gymnasium_stack(), "color", 1.0).reset(seed=0)[0]
     assert (stack == stack[0]).all() and (stack != in_gymnasium_stack().reset()[0]).any()
+
+
+def saved_and_loaded(model):
+    model.save(file := io.BytesIO())
+    return type(model).load(file)
+
+
+def test_a_stock_model_keeps_its_frames_once_a_callback_has_met_it():
+    model = PPO("CnnPolicy", in_vec_stack(3), n_steps=8, batch_size=8, n_epochs=1)
+    assert describe_observation(saved_and_loaded(model)).images["observation"].n_frames == 1
+    loaded = saved_and_loaded(model.learn(8, EpisodeAugmentationCallback("shift")))
+    assert describe_observation(loaded) == describe_observation(model)
+    assert describe_observation(loaded).images["observation"].n_frames == 3
+    assert describe_observation(loaded, frame_channels=3).images["observation"].n_frames == 1
+
+    model.save(file := io.BytesIO())
+    saved = json.loads(zipfile.ZipFile(file).read("data"))
+    assert saved["stacked_frame_channels"] == {"observation": 1}  # No pickle, which would need this package
+
+
+def test_our_algorithms_keep_their_frames():
+    venv = VecFrameStack(DummyVecEnv([lambda: NoiseEnv(camera(1), spaces.Box(-1, 1, (2,)))]), 3)
+    model = DrQv2("CnnPolicy", venv, buffer_size=10, policy_kwargs={"net_arch": [8]})
+    assert describe_observation(saved_and_loaded(model)).images["observation"].n_frames == 3
 
 
 def test_robustify_reads_the_stack_of_a_loaded_model_from_the_env_that_it_is_given():

@@ -1,4 +1,4 @@
-import inspect
+import copy
 
 import gymnasium as gym
 import numpy as np
@@ -210,5 +210,11 @@ def test_a_stack_that_is_padded_with_zeros_stays_so():
     )
 
 
-def test_help_shows_the_wrapper_s_arguments():
-    assert list(inspect.signature(VisualShift).parameters)[:3] == ["env", "shift", "strength"]
+def test_an_option_that_does_not_exist_is_refused():
+    with pytest.raises(TypeError, match="'depth_key'"):
+        VisualShift(collect(), "color", depth_key=[])
+
+
+def test_a_shifted_env_can_be_copied():
+    env = VisualShift(collect, "color")
+    assert np.array_equal(copy.deepcopy(env).reset(seed=0)[0], env.reset(seed=0)[0])

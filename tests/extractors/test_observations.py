@@ -66,7 +66,7 @@ def test_an_extractor_s_networks_get_the_frames(seed):
     case, seen = scene(seed), []
     extractor = VisGenExtractor(case.space, "drqv2", 4, augmentation=INVERT, **case.layout)
     for encoder in extractor.encoders:
-        encoder.layout.register_forward_hook(lambda module, _, planes: seen.append((module.shape.key, planes)))
+        encoder.input.register_forward_hook(lambda module, _, planes: seen.append((module.shape.key, planes)))
     observations = preprocess_obs(batch(case.whole(case.observation)), case.space)
     assert extractor(observations).isfinite().all() and extractor.eval()(observations).isfinite().all()
     training, acting = dict(seen[: len(case.frames)]), dict(seen[len(case.frames) :])

@@ -1,4 +1,5 @@
 import inspect
+import json
 
 import numpy as np
 import pytest
@@ -14,12 +15,13 @@ from sb3_visgen import (
     preview_augmentation,
     robustify,
 )
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.observations.color_check import ColorCheck
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.options import LAYOUT_OPTIONS
 from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import IMAGE, NoiseEnv, extractor_kwargs
+from tests.support.observations import scene
 
 
 def box(high=255, channels=1, dtype=np.uint8, low=0):
@@ -107,8 +109,26 @@ def test_a_call_beats_the_model_s_description_which_beats_its_extractor_s():
     kwargs = extractor_kwargs(VisGenExtractor, frame_channels=1, channels_first=True, depth_keys=[], features_dim=4)
     model = PPO("CnnPolicy", NoiseEnv(IMAGE), policy_kwargs=kwargs)
     model.observation_layout = {"frame_channels": 3, "value_range": (0, 9)}
-    layout = model_layout(model, {"value_range": (0, 99), "depth_keys": None})
-    assert layout == {"frame_channels": 3, "channels_first": True, "depth_keys": [], "value_range": (0, 99)}
+    image = model_spec(model, {"value_range": (0, 99), "depth_keys": None}).images["observation"]
+    assert (image.frame_channels, image.value_range) == (3, (0, 99))
+    assert model_spec(model).images["observation"].value_range == (0, 9)
+    del model.observation_layout
+    assert model_spec(model).images["observation"].frame_channels == 1
+
+
+@pytest.mark.parametrize("seed", range(35))
+def test_a_spec_s_options_are_plain_data_that_give_it_again(seed):
+    case = scene(seed)
+    spec = ObservationSpec.infer(case.space, **case.layout)
+    options = json.loads(json.dumps(spec.options()))
+    assert options == spec.options() and ObservationSpec.infer(case.space, **options) == spec
+
+
+@pytest.mark.parametrize("layout", [{}, {"image_keys": []}, {"depth_keys": []}, {"segmentation_keys": ["rgb"]}], ids=str)
+def test_options_keep_what_was_guessed_and_what_was_left_out(layout):
+    space = spaces.Dict({**CAMERA.spaces, "wrist_rgbd": box(channels=8)})
+    spec = ObservationSpec.infer(space, **layout)
+    assert ObservationSpec.infer(space, **spec.options()) == spec
 
 
 def test_colours_up_to_1_in_a_space_up_to_255_are_refused_but_a_fade_to_black_is_not():

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium.spaces import Box
 from scipy.special import entr
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from torch import nn
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.checks import as_number
 from sb3_visgen.evaluation.analysis.decision import as_batch
-from sb3_visgen.evaluation.layouts import model_images
 from sb3_visgen.evaluation.matching import unwrap_model
 from sb3_visgen.evaluation.playing import hook_every_module, policy_of
 from sb3_visgen.observations.entries import from_entries, space_entries, to_entries
@@ -75,20 +76,20 @@ class FGSMPredictor:
     @cached_property
     def _scales(self) -> dict[str, Any]:
         """What an ``epsilon`` of 1 means for each value of the entries that are attacked."""
-        model = unwrap_model(self.model)
-        images, scales = model_images(model, self._layout), {}
-        for key, shape in images.items():
-            if shape.n_colors:
-                black, white = shape.black_and_white() or (0.0, 1.0)
-                planes = shape.is_color().expand(-1, shape.height, shape.width)
-                scales[key] = (white - black) * shape.from_planes(planes[None].float())[0].numpy()
-        boxes: dict[str, Any] = {
-            key: box for key, box in space_entries(model.observation_space).items() if hasattr(box, "low")
-        }
-        return scales or {
-            key: boxes[key].high.astype(np.float32) - boxes[key].low if images and boxes[key].is_bounded() else 1.0
-            for key in images or boxes
-        }
+        observed = model_spec(unwrap_model(self.model), self._layout)
+        scales: dict[str, Any] = {}
+        if observed.color_images:
+            for key, image in observed.color_images.items():
+                black, white = image.black_and_white() or (0.0, 1.0)
+                planes = image.is_color().expand(-1, image.height, image.width)
+                scales[key] = (white - black) * image.from_planes(planes[None].float())[0].numpy()
+        elif observed.images:
+            for key, image in observed.images.items():
+                box = image.space
+                scales[key] = box.high.astype(np.float32) - box.low if box.is_bounded() else 1.0
+        else:
+            scales = {key: 1.0 for key, entry in space_entries(observed.space).items() if isinstance(entry, Box)}
+        return scales
 
     def perturb(self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None) -> Any:
         """A batch of attacked observations, as floats in the units and bounds of the model's space."""

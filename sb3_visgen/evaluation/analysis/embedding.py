@@ -12,9 +12,9 @@ from torch import nn
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.adapters.specs import inherited_layout
 from sb3_visgen.checks import as_count
 from sb3_visgen.evaluation.analysis.decision import as_batch
-from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import Step, hook_every_module, open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.sources import Envs, env_sources
@@ -56,7 +56,7 @@ def replay(
         levels are left out, as they do not show the same states.
     """
     looks, first = {}, None
-    for name, source in env_sources(envs, layout=env_layout(unwrap_model(model), layout)).items():
+    for name, source in env_sources(envs, layout=inherited_layout(unwrap_model(model), layout)).items():
         with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
             actor = model if first is None else _Recording(first)
             steps = list(itertools.islice(play(actor, venv, seed, deterministic=True), as_count("n_steps", n_steps)))

@@ -9,7 +9,7 @@ from sb3_visgen.observations.kinds import SEGMENTATION
 from sb3_visgen.observations.scale import ColorScale
 
 
-class ImageLayout(nn.Module):
+class ImageInput(nn.Module):
     """Reorder and scale one image, as SB3 hands it to an extractor."""
 
     divisor: th.Tensor | None
@@ -24,7 +24,8 @@ class ImageLayout(nn.Module):
         low, high = low.amin((2, 3), keepdim=True), high.amax((2, 3), keepdim=True)
         divisor = th.where((low == 0) & (high > 0) & (high < MAX_RANGE), high, 1.0)
         if shape.value_range is not None:
-            self._scale, divisor = ColorScale(shape, *shape.color_range(scaled=True)), divisor.where(~shape.is_color(), 1.0)
+            self._scale = ColorScale(shape, *shape.color_range(scaled=True))
+            divisor = divisor.where(~shape.is_color(), 1.0)
         needed = not is_image_space(shape.space) and bool((divisor != 1).any())
         self.register_buffer("divisor", divisor if needed else None, persistent=False)
         # Where a depth camera has no reading, it gives 0, infinity or NaN.
