@@ -1,14 +1,60 @@
-"""What a device can do, and what a pass on it may do."""
+"""What a device can do and hold, and what a pass on it may do."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 
+import psutil
 import torch as th
 
 # A larger copy from ordinary memory would make the host wait for the GPU.
 _MAX_UNPINNED_BYTES = 1 << 16
 _rehearsing = ContextVar("rehearsing", default=False)
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+# For cgroups v2 and v1: the file of the limit, that of the use, and the lines of `memory.stat` that count cached files
+_CGROUP_V2 = "memory.max", "memory.current", ("active_file", "inactive_file")
+_CGROUP_V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
+
+
+def free_memory() -> int:
+    """The bytes that this process can still take. A container or a Slurm job may allow far less than the machine has."""
+    return min([psutil.virtual_memory().available, *_room_in_cgroups()])
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    try:
+        memberships = _OWN_CGROUPS.read_text().splitlines()
+    except OSError:  # Only Linux has them.
+        return
+    for membership in memberships:
+        _, controllers, group = membership.split(":", 2)
+        if not controllers:
+            root, names = _CGROUP_ROOT, _CGROUP_V2
+        elif "memory" in controllers.split(","):
+            root, names = _CGROUP_ROOT / controllers, _CGROUP_V1
+        else:
+            continue
+        # Slurm limits a job, and runs it in groups below that. A container may see only its own group, as the root.
+        path = Path(group.lstrip("/"))
+        for level in (path, *path.parents):
+            if (room := _room_in_cgroup(root / level, *names)) is not None:
+                yield room
+
+
+def _room_in_cgroup(folder: Path, limit_file: str, use_file: str, cache_lines: tuple[str, ...]) -> int | None:
+    """None if it has no limit. Cached files count as room, as the kernel drops them before it kills a process."""
+    try:
+        limit = int((folder / limit_file).read_text())
+        used = int((folder / use_file).read_text())
+    except (OSError, ValueError):  # No limit is written as "max".
+        return None
+    with suppress(OSError, ValueError):
+        statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        used -= sum(int(statistics.get(name, 0)) for name in cache_lines)
+    return max(limit - used, 0)
 
 
 def has_fast_bfloat16(device: th.device) -> bool:

@@ -7,20 +7,22 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import psutil
+
+from sb3_visgen.devices import free_memory
 
 _CHUNK_BYTES = 1 << 15
 
 
 def check_fits(n_bytes: int, folder: str | None) -> None:
     """Refuse storage that cannot fit, which the system would otherwise grant and then kill the run for using."""
-    if folder is not None:
-        os.makedirs(folder, exist_ok=True)
-    free = psutil.virtual_memory().available if folder is None else shutil.disk_usage(folder).free
-    if n_bytes > free:
+    if folder is None:
+        free = free_memory()
         place, remedy = "memory", "keep it on disk with `replay_buffer_kwargs=dict(storage_dir=...)`"
-        if folder is not None:
-            place, remedy = f"disk space in {folder}", "choose another `storage_dir`"
+    else:
+        os.makedirs(folder, exist_ok=True)
+        free = shutil.disk_usage(folder).free
+        place, remedy = f"disk space in {folder}", "choose another `storage_dir`"
+    if n_bytes > free:
         raise MemoryError(
             f"The replay buffer needs {n_bytes / 1e9:.1f} GB, but {free / 1e9:.1f} GB of {place} is free. "
             f"Lower `buffer_size`, or {remedy}."
