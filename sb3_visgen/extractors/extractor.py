@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,28 @@ from sb3_visgen.observations.image import ValueRange
 from sb3_visgen.observations.options import layout_options
 from sb3_visgen.observations.spec import MIN_IMAGE_SIDE, ObservationSpec
 from sb3_visgen.patching import eval_mode
-from sb3_visgen.randomness import RandomStream, fork_global_rngs
+from sb3_visgen.randomness import RandomStream, fork_global_rngs, notice_seeding
 
 Observations = th.Tensor | dict[str, th.Tensor]
+
+
+@dataclass
+class _ReferencePass:
+    """
+    A training pass without gradient, whose noise later passes over the same batch repeat.
+
+    :param seed: Of its noise
+    :param is_compared: Whether a pass with gradient has repeated it, as TRPO's objective does
+    """
+
+    batch: dict[str, th.Tensor]
+    seed: int
+    is_compared: bool = False
+
+    def is_repeated_by(self, batch: dict[str, th.Tensor]) -> bool:
+        if not (self.is_compared or th.is_grad_enabled()):
+            return False
+        return all(th.equal(batch[key], self.batch[key]) for key in batch)
 
 
 def _refuse_without_kernels(grad: th.Tensor) -> None:
@@ -117,10 +136,10 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     # Set while something draws the kernels of the random layer
     kernels_are_drawn = False
     _stream: RandomStream | None = None
+    _perturbs_training = False
     # Whether a pass has had a gradient since the last call of `train`
     _is_updating = False
-    # The last training pass, if later ones may have to repeat it: its batch, its noise, and whether one has had a gradient
-    _reference: tuple[dict[str, th.Tensor], int, bool] | None = None
+    _reference_pass: _ReferencePass | None = None
 
     def __init__(
         self,
@@ -226,7 +245,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         if self._has_random_layer and features.requires_grad and not self.kernels_are_drawn:
             features.register_hook(_refuse_without_kernels)
         # Passes that are compared with each other must share their strength, as they do their noise.
-        return self._counted(features) if self._reference is None else features
+        return self._counted(features) if self._reference_pass is None else features
 
     def _counted(self, features: th.Tensor) -> th.Tensor:
         if self.cnsn_growth is not None and features.requires_grad:
@@ -234,7 +253,9 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         return features
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
-        self._reference, self._is_updating = None, False
+        self._reference_pass, self._is_updating = None, False
+        if self._perturbs_training:
+            notice_seeding()  # A rollout begins with this call, before its actions are drawn.
         return super().train(mode)
 
     def _noise_for(self, observations: Observations) -> AbstractContextManager[None]:
@@ -243,24 +264,25 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         That is how TRPO and its like measure their step: they compare several passes over one batch.
 
         Any other pass without gradient in the middle of an update is a target, as in SAC and TD3, and runs in eval mode.
+        Stock algorithms tell an extractor nothing about a pass, so its batch and the gradient mode are all there is to go by.
         """
         batch = to_entries(observations)
         if self._stream is None or not self._perturbs_training or is_traced(next(iter(batch.values())).device):
             return nullcontext()
         self._stream.follow_seed()
         rng = self._stream.rng
-        earlier, seed, compared = self._reference or ({}, 0, False)
-        if earlier and (compared or th.is_grad_enabled()) and all(th.equal(batch[key], earlier[key]) for key in batch):
-            self._reference = earlier, seed, True
+        reference = self._reference_pass
+        if reference is not None and reference.is_repeated_by(batch):
+            reference.is_compared = True
         elif th.is_grad_enabled():
-            self._reference, self._is_updating = None, True
+            self._reference_pass, self._is_updating = None, True
             return nullcontext()
         elif self._is_updating:
             return eval_mode(self)
         else:
-            self._reference = batch, (seed := int(rng.integers(2**62))), False
-        rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
-        return fork_global_rngs(seed)  # For dropout, and for users' layers
+            reference = self._reference_pass = _ReferencePass(batch, seed=int(rng.integers(2**62)))
+        rng.bit_generator.state = np.random.default_rng(reference.seed).bit_generator.state
+        return fork_global_rngs(reference.seed)  # For dropout, and for users' layers
 
     def encode(self, observations: Observations) -> th.Tensor:
         """The part of ``forward`` that can be compiled."""

@@ -76,6 +76,8 @@ def test_two_extractors_differ_and_a_seed_repeats_both():
     for _ in range(2):
         set_random_seed(0)
         th.testing.assert_close(outputs(), first, rtol=0, atol=0)
+        th.rand(1)  # Any rollout draws. Seeding a generator that is still at its start changes nothing that could be noticed.
+        outputs()
 
 
 def test_torch_s_seed_alone_repeats_a_new_extractor():
