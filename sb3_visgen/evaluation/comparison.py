@@ -7,6 +7,8 @@ from typing import Any
 from stable_baselines3.common.type_aliases import PolicyPredictor
 
 from sb3_visgen.checks import check_choice
+from sb3_visgen.evaluation.chart import Scores
+from sb3_visgen.evaluation.clips import Clips
 from sb3_visgen.evaluation.display import Displayable
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
 from sb3_visgen.evaluation.matching import Normalization
@@ -58,10 +60,16 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
     def load(cls, path: str | os.PathLike) -> "Comparison":
         """Read what :meth:`save` wrote as JSON."""
         with reading(path) as content:
-            return cls({name: GeneralizationResult._from_content(own) for name, own in content["agents"].items()})
+            return cls({name: GeneralizationResult._from_content(saved) for name, saved in content["agents"].items()})
 
-    def _agents(self) -> Mapping[str, GeneralizationResult]:
-        return self
+    def _scores(self) -> Scores:
+        return {agent: {split: result[split]._score() for split in self._first} for agent, result in self.items()}
+
+    def _seen_return(self) -> float:
+        return self._reference.mean
+
+    def _agents_clips(self) -> Clips:
+        return {agent: result._clips for agent, result in self.items()}
 
     def _content(self) -> dict[str, Any]:
         return {"agents": {name: result._content() for name, result in self.items()}}

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_visgen.evaluation.clips import Clip
+from sb3_visgen.evaluation.chart import Score, Scores
+from sb3_visgen.evaluation.clips import Clip, Clips
 from sb3_visgen.evaluation.display import FORMAT, Displayable
 from sb3_visgen.evaluation.statistics import Interval, bootstrap_interval, mean_interval, rate_interval
 from sb3_visgen.evaluation.tables import Table, with_interval
@@ -58,6 +59,9 @@ class SplitResult:
         """The 95% interval of the success rate."""
         return None if self.successes is None else rate_interval(sum(self.successes), len(self.successes))
 
+    def _score(self) -> Score:
+        return Score(self.mean, self.interval)
+
     def _interval_against(self, seen: "SplitResult", statistic: Callable[..., np.ndarray]) -> Interval | None:
         """Episode ``k`` has the same seed in both. If an env ignores that, the pairs are arbitrary, which is still valid."""
         return bootstrap_interval([seen.returns, self.returns], statistic, paired=len(seen.returns) == len(self.returns))
@@ -69,7 +73,7 @@ class SplitResult:
         return self.mean / seen.mean if seen.mean > 0 else None
 
     def _share_interval(self, seen: "SplitResult") -> Interval | None:
-        if (seen.interval or (0, 0))[0] <= 0:
+        if seen.interval is None or seen.interval[0] <= 0:
             return None
         return self._interval_against(seen, lambda a, b: b.mean(-1) / a.mean(-1))
 
@@ -138,12 +142,22 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
     def _content(self) -> dict[str, Any]:
         return {"settings": self.settings, "splits": {name: asdict(split) for name, split in self.items()}}
 
-    def _agents(self) -> Mapping[str, "GeneralizationResult"]:
-        return {"": self}
+    def _scores(self) -> Scores:
+        return {"": {name: self[name]._score() for name in self}}
+
+    def _seen_return(self) -> float:
+        return self[self.seen].mean
+
+    def _agents_clips(self) -> Clips:
+        return {"": self._clips}
 
     def _remark(self, split: str) -> str:
-        remark = "" if split in self.unseen or split == self.seen else " (seen in robustify)"
-        return remark + (" (lives or clipped rewards)" if split in self.settings.get("partial_scores", ()) else "")
+        remark = ""
+        if split != self.seen and split not in self.unseen:
+            remark += " (seen in robustify)"
+        if split in self.settings.get("partial_scores", ()):
+            remark += " (lives or clipped rewards)"
+        return remark
 
     def _table(self) -> Table:
         rows = []
@@ -161,22 +175,29 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
     def _summary(self, reference: SplitResult | None = None) -> Iterator[list[object]]:
         """Gaps and shares are measured against ``reference``, which by default is the seen split."""
         seen = reference or self[self.seen]
-        measures = ("return", "success_rate", "gap", "retained")
-        yield ["split", "episodes", *(measure + end for measure in measures for end in ("", "_low", "_high")), "data_source"]
+        header: list[object] = ["split", "episodes"]
+        for measure in ("return", "success_rate", "gap", "retained"):
+            header += [measure, f"{measure}_low", f"{measure}_high"]
+        yield [*header, "data_source"]
         for name, split in self.items():
-            pairs = [(split.mean, split.interval), (split.success_rate, split.success_interval), (None, None), (None, None)]
-            if name != self.seen or split is not seen:
-                pairs[2] = seen.mean - split.mean, split._gap_interval(seen)
-                pairs[3] = split._share_of(seen), split._share_interval(seen)
-            numbers = [number for value, interval in pairs for number in (value, *(interval or (None, None)))]
-            yield [name, len(split.returns), *numbers, split.data_source]
+            cells = _with_ends(split.mean, split.interval) + _with_ends(split.success_rate, split.success_interval)
+            if name == self.seen and split is seen:
+                cells += _with_ends(None, None) + _with_ends(None, None)
+            else:
+                cells += _with_ends(seen.mean - split.mean, split._gap_interval(seen))
+                cells += _with_ends(split._share_of(seen), split._share_interval(seen))
+            yield [name, len(split.returns), *cells, split.data_source]
+
+
+def _with_ends(value: float | None, interval: Interval | None) -> list[float | None]:
+    low, high = interval or (None, None)
+    return [value, low, high]
 
 
 def filled_columns(header: list[str], rows: list[list[str]], title: str = "") -> Table:
     """A table without the columns that have only dashes."""
-    columns = (column for column in zip(header, *rows, strict=True) if set(column[1:]) != {"–"})
-    header, *rows = map(list, zip(*columns, strict=True))
-    return Table(header, rows, title)
+    filled = [index for index in range(len(header)) if any(row[index] != "–" for row in rows)]
+    return Table([header[index] for index in filled], [[row[index] for index in filled] for row in rows], title)
 
 
 @contextmanager

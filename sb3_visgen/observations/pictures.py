@@ -8,46 +8,64 @@ from gymnasium import spaces
 from PIL import Image, ImageDraw, ImageFont
 
 from sb3_visgen.observations.entries import to_entries
-from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.image import ImageSpec, ValueRange
 from sb3_visgen.observations.spec import ObservationSpec
 
 
-def split_frames(image: np.ndarray, shape: ImageSpec) -> np.ndarray:
+def split_frames(values: np.ndarray, image: ImageSpec) -> np.ndarray:
     """One image as (frames, height, width, channels), oldest first."""
-    planes = image if shape.channels_first else np.moveaxis(image, -1, -3)
-    return np.moveaxis(planes.reshape(shape.n_frames, -1, shape.height, shape.width), 1, -1)
+    planes = values if image.channels_first else np.moveaxis(values, -1, -3)
+    return np.moveaxis(planes.reshape(image.n_frames, -1, image.height, image.width), 1, -1)
 
 
-def join_frames(frames: np.ndarray, shape: ImageSpec) -> np.ndarray:
+def join_frames(frames: np.ndarray, image: ImageSpec) -> np.ndarray:
     """The inverse of :func:`split_frames`."""
-    planes = np.moveaxis(frames, -1, 1).reshape(*shape.space.shape[:-3], -1, shape.height, shape.width)
-    return (planes if shape.channels_first else np.moveaxis(planes, -3, -1)).reshape(shape.space.shape)
+    planes = np.moveaxis(frames, -1, 1).reshape(*image.space.shape[:-3], -1, image.height, image.width)
+    return (planes if image.channels_first else np.moveaxis(planes, -3, -1)).reshape(image.space.shape)
 
 
-def main_image(shapes: Mapping[str, ImageSpec]) -> ImageSpec | None:
+def main_image(images: Mapping[str, ImageSpec]) -> ImageSpec | None:
     """The one to show: the first in colour, or else the first."""
-    return max(shapes.values(), key=lambda shape: shape.n_colors > 0, default=None)
+    in_color = [image for image in images.values() if image.n_colors]
+    return next(iter(in_color or images.values()), None)
 
 
-def picture(observations: Any, shape: ImageSpec) -> np.ndarray:
-    """The last frame of one image of an observation, or of the first in a batch, as RGB bytes."""
-    image = np.reshape(to_entries(observations)[shape.key], (-1, *shape.space.shape))[0]
-    frame = split_frames(image, shape)[-1][..., [0, 1, 2] if shape.n_colors == 3 else [0, 0, 0]]
-    black, white = shape.black_and_white() or (0.0, 0.0)
-    if frame.dtype == np.uint8 and (black, white) == (0, 255):
+def picture(observations: Any, image: ImageSpec, like: Any = None) -> np.ndarray:
+    """
+    The last frame of one image of an observation, or of the first in a batch, as RGB bytes.
+
+    :param like: Other observations, whose values give black and white where the space does not. A changed picture can so be
+        shown on the scale of its original.
+    """
+    frame = _last_frame(observations, image)
+    if frame.dtype == np.uint8 and image.black_and_white() == (0, 255):
         return frame
-    frame = frame.astype(float)
-    finite = frame[np.isfinite(frame)]
-    # Depth, and colours whose bounds say little about them, go from their own lowest to their own highest.
-    if finite.size and not (white - black) / 100 < np.abs(finite).max() < 2 * max(white, -black):
-        black, white = finite.min(), finite.max()
-    return (255 * np.nan_to_num((frame - black) / max(white - black, 1e-9)).clip(0, 1)).round().astype(np.uint8)
+    black, white = _shown_range(frame if like is None else _last_frame(like, image), image)
+    unit = np.nan_to_num((frame.astype(float) - black) / max(white - black, 1e-9))
+    return (255 * unit.clip(0, 1)).round().astype(np.uint8)
+
+
+def _last_frame(observations: Any, image: ImageSpec) -> np.ndarray:
+    """As (height, width, 3). Of an image that is not RGB, the first channel is shown in grey."""
+    values = np.reshape(to_entries(observations)[image.key], (-1, *image.space.shape))[0]
+    channels = [0, 1, 2] if image.n_colors == 3 else [0, 0, 0]
+    return split_frames(values, image)[-1][..., channels]
+
+
+def _shown_range(frame: np.ndarray, image: ImageSpec) -> ValueRange:
+    """Depth, and colours whose bounds say little about them, go from their own lowest to their own highest."""
+    black, white = image.black_and_white() or (0.0, 0.0)
+    finite = frame[np.isfinite(frame)].astype(float)
+    if not finite.size:
+        return black, white
+    bounds_fit = (white - black) / 100 < np.abs(finite).max() < 2 * max(white, -black)
+    return (black, white) if bounds_fit else (finite.min(), finite.max())
 
 
 def newest_frame(observations: Any, space: spaces.Space) -> np.ndarray | None:
     """The :func:`picture` of an observation's main image, or None if it has none."""
-    shape = main_image(ObservationSpec.infer(space).images)
-    return None if shape is None else picture(observations, shape)
+    image = main_image(ObservationSpec.infer(space).images)
+    return None if image is None else picture(observations, image)
 
 
 def captioned_grid(rows: Sequence[Sequence[tuple[str, np.ndarray]]], height: int = 168) -> Image.Image:

@@ -61,6 +61,14 @@ def _finish(jobs: list[Job], args: argparse.Namespace, display: Display, doing: 
         sys.exit("\n".join([*failures, "Run the same command again to retry."]))
 
 
+def _remaining_work(teachers: list[Job], jobs: list[Job]) -> str:
+    if not teachers:
+        return "Training the other methods"
+    if len(teachers) < len(jobs):
+        return "Making a robust copy of it, and training the other methods"
+    return "Making a robust copy of it"
+
+
 def run(argv: list[str]) -> None:
     args = _parse(argv)
     jobs, display = sweep.plan_jobs(args), Display(args.n_timesteps)
@@ -74,8 +82,7 @@ def run(argv: list[str]) -> None:
             "Each row is one look of the game. The agent was trained on `train` alone.\n",
             flush=True,
         )
-    others = ["Making a robust copy of it"] * bool(teachers) + ["training the other methods"] * (len(teachers) < len(jobs))
-    _finish(jobs, args, display, ", and ".join(others).capitalize())
+    _finish(jobs, args, display, _remaining_work(teachers, jobs))
 
     page, picture, video = (args.folder / name for name in ("report.html", "demo.png", "demo.mp4"))
     filmed = next((job for job in teachers if is_benchmark(job.env)), None)
@@ -96,4 +103,7 @@ def run(argv: list[str]) -> None:
         record_as_own(file)
     for table in tables:
         print(f"\n{table.title}\n{table}")
-    print(f"\nPicture: {picture}", *[f"Video:   {video}"] * bool(filmed), f"Report:  {page}", sep="\n")
+    print(f"\nPicture: {picture}")
+    if filmed:
+        print(f"Video:   {video}")
+    print(f"Report:  {page}")

@@ -1,22 +1,26 @@
 """Put tables and figures on the page."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-import jinja2
-
-from sb3_visgen.evaluation.display import data_url
+from sb3_visgen.evaluation.page import Block, Heading, Note, Picture, TableBlock, render_page
 from sb3_visgen.evaluation.tables import Table, to_csv
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report import tables as make
-from sb3_visgen.experiments.report.figures import chart
+from sb3_visgen.experiments.report.figures import chart, first_file
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
 from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs
 from sb3_visgen.experiments.report.runs import Run, find_runs
 from sb3_visgen.storage.files import write_text
 
-
-def _first_picture(runs: list[Run], name: str) -> str | None:
-    return next((data_url(path.read_bytes()) for run in runs if (path := run.folder / name).is_file()), None)
+_INTRODUCTION = (
+    "Each cell is the mean over runs, with Student's 95% interval over runs where there are several. "
+    '"train" is the seen split.'
+)
+_AGGREGATES = (
+    "The mean of the middle half of all runs. The bootstrap resamples runs within each environment, and its 95% interval is "
+    "widened where they are few. Compare rows only where they cover the same environments."
+)
 
 
 def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Table], list[Path]]:
@@ -27,51 +31,63 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
     runs, problems = find_runs(root, evaluate)
     runs, repeats = split_off_repeats(runs)
     groups = group_runs(runs)
-    sections, tables, summary = [], [], []
-    rows: list[list[object]] = [[*COLUMNS]]
+    left_out = _left_out_tables(root, problems, repeats)
+
+    blocks: list[Block] = [Note(_INTRODUCTION), *(TableBlock(table, is_warning=True) for table in left_out)]
+    main_tables, tables = [], []
     for env, methods in groups.items():
-        own = [
-            build(env, methods) for build in (make.return_table, make.success_table, make.published_table, make.analysis_table)
-        ]
-        summary.append(own[0])
-        tables += (own := [table for table in own if table.rows])
-        members = [run for runs in methods.values() for run in runs]
-        figures = {
-            label: _first_picture([run for run in runs if run.analysis], "analysis.png") for label, runs in methods.items()
-        }
-        sections.append(
-            {
-                "env": env,
-                "frames": _first_picture(members, f"{RESULTS}.png"),
-                "chart": data_url(chart(methods)),
-                "tables": own,
-                "data": sorted({run.setup["data"] for run in members} - {""}),
-                "figures": {label: figure for label, figure in figures.items() if figure},
-            }
-        )
-        for label, runs in methods.items():
-            for run in runs:
-                start = [env, label, run.seed, run.result.settings.get("timesteps")]
-                name = run.folder.relative_to(root).as_posix()
-                rows += [
-                    [*start, key, len(s.returns), s.mean, s.success_rate, s.data_source, name] for key, s in run.result.items()
-                ]
-    aggregates = make.iqm_tables(groups)
-    twice = [[run.file.relative_to(root).as_posix() for run in pair] for pair in repeats]
-    left_out = [
-        Table(["run", "state"], [list(problem) for problem in problems], "Runs without results"),
-        Table(["result", "has the same settings and seed as"], sorted(twice), "Left out"),
-    ]
-    left_out = [table for table in left_out if table.rows]
+        main_tables.append(make.return_table(env, methods))
+        further = [build(env, methods) for build in (make.success_table, make.published_table, make.analysis_table)]
+        env_tables = [table for table in (main_tables[-1], *further) if table.rows]
+        tables += env_tables
+        blocks += _section(env, methods, env_tables)
+    if aggregates := make.iqm_tables(groups):
+        blocks += [Heading("Aggregates"), Note(_AGGREGATES), *map(TableBlock, aggregates)]
     tables += aggregates + left_out
 
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
     contents = {
-        path: template.render(name=root.resolve().name, sections=sections, aggregates=aggregates, left_out=left_out),
+        path: render_page(f"Generalization report: {root.resolve().name}", blocks),
         path.with_suffix(".md"): "\n".join(table.to_markdown() for table in tables),
         path.with_suffix(".tex"): "\n".join(table.to_latex() for table in tables),
-        path.with_suffix(".csv"): to_csv(rows),
+        path.with_suffix(".csv"): to_csv(_score_rows(root, groups)),
     }
     for file, text in contents.items():
         write_text(file, text)
-    return summary + left_out, list(contents)
+    return main_tables + left_out, list(contents)
+
+
+def _left_out_tables(root: Path, problems: Iterable[Iterable[str]], repeats: Iterable[Iterable[Run]]) -> list[Table]:
+    twice = [[run.file.relative_to(root).as_posix() for run in pair] for pair in repeats]
+    tables = [
+        Table(["run", "state"], [list(problem) for problem in problems], "Runs without results"),
+        Table(["result", "has the same settings and seed as"], sorted(twice), "Left out"),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _section(env: str, methods: make.Methods, tables: list[Table]) -> list[Block]:
+    all_runs = [run for runs in methods.values() for run in runs]
+    blocks: list[Block] = [Heading(env)]
+    if frames := first_file(all_runs, f"{RESULTS}.png"):
+        blocks.append(Picture(frames.read_bytes(), "One frame of each split"))
+    data_sources = {run.setup["data"] for run in all_runs} - {""}
+    blocks += [Note(f"Data: {source}") for source in sorted(data_sources)]
+    blocks.append(Picture(chart(methods), "Returns by split and method, and learning curves"))
+    blocks += [TableBlock(table) for table in tables]
+    for label, runs in methods.items():
+        if figure := first_file([run for run in runs if run.analysis], "analysis.png"):
+            description = "Grad-CAM maps, t-SNE and Monte Carlo returns"
+            blocks.append(Picture(figure.read_bytes(), description, caption=f"{label}: analyses of the first run"))
+    return blocks
+
+
+def _score_rows(root: Path, groups: Mapping[str, make.Methods]) -> Iterator[list[object]]:
+    """The header, and then a row for each split of each run."""
+    yield [*COLUMNS]
+    for env, methods in groups.items():
+        for label, runs in methods.items():
+            for run in runs:
+                about_run = [env, label, run.seed, run.result.settings.get("timesteps")]
+                folder = run.folder.relative_to(root).as_posix()
+                for name, split in run.result.items():
+                    yield [*about_run, name, len(split.returns), split.mean, split.success_rate, split.data_source, folder]
