@@ -67,14 +67,17 @@ class Displayable(ABC):
             with atomic_write(path) as draft:
                 draft.write_bytes(self._chart())
         elif suffix in (".mp4", ".gif"):
-            if (reason := self._why_no_video()) is not None:
-                raise ValueError(f"There are no frames for a video, because {reason}.")
             with atomic_write(path) as draft:
-                write_video(self._agents_clips(), draft)
+                write_video(self._filmed(), draft)
         else:
             if suffix[1:2].isalpha() and suffix not in (".json", ".txt"):
                 warnings.warn(f"{path} will hold JSON. The other formats are .csv, .html, .png, .mp4 and .gif.", stacklevel=2)
             write_text(path, json.dumps({"format": FORMAT, **self._content()}, default=str) + "\n")
+
+    def _filmed(self) -> Clips:
+        if (reason := self._why_no_video()) is not None:
+            raise ValueError(f"There are no frames for a video, because {reason}.")
+        return self._agents_clips()
 
     def _why_no_video(self) -> str | None:
         for by_split in self._agents_clips().values():

@@ -254,8 +254,9 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
         self._reference_pass, self._is_updating = None, False
-        if self._perturbs_training:
-            notice_seeding()  # A rollout begins with this call, before its actions are drawn.
+        # Rollouts and updates begin with this call, before they draw. Each `predict` makes it too, and is spared the time.
+        if self._perturbs_training and (mode or self.training):
+            notice_seeding()
         return super().train(mode)
 
     def _noise_for(self, observations: Observations) -> AbstractContextManager[None]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from sb3_visgen.extractors.layout import ImageLayout
+from sb3_visgen.extractors.image_input import ImageInput
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_visgen import FrontEndExtractor
@@ -30,7 +30,7 @@ class Planes(BaseFeaturesExtractor):
             ObservationSpec.infer(space, **LAYOUT), spec, np.random.default_rng(0), may_crop=True
         )
         shapes = ObservationSpec.infer(self.augmenter.output_space, **LAYOUT).images
-        self.layouts = th.nn.ModuleDict({key: ImageLayout(shape) for key, shape in shapes.items()})
+        self.layouts = th.nn.ModuleDict({key: ImageInput(shape) for key, shape in shapes.items()})
 
     def forward(self, observations):
         return th.cat([self.layouts[key](x).flatten(1) for key, x in self.augmenter(observations).items()], dim=1)

@@ -14,7 +14,7 @@ from sb3_visgen.experiments.report.tables import Methods, scores, split_names
 
 _N_BINS = 30
 # Heights in inches
-_CURVES_HEIGHT = 3.4
+_LEAST_HEIGHT = 3.2
 _FRAMES_HEIGHT = 2.4
 
 
@@ -26,6 +26,10 @@ def _mean_scores(methods: Methods) -> Scores:
             if values := scores(runs, split):
                 found[label][split] = Score(float(np.mean(values)), runs=values if len(runs) > 1 else ())
     return found
+
+
+def _scores_height(methods: Methods) -> float:
+    return max(chart_height(_mean_scores(methods)), _LEAST_HEIGHT)
 
 
 def draw_scores(axes: Axes, methods: Methods) -> None:
@@ -56,8 +60,7 @@ def draw_curves(axes: Axes, methods: Methods) -> None:
 
 def chart(methods: Methods) -> bytes:
     """The scores beside the learning curves, as a PNG."""
-    height = max(chart_height(_mean_scores(methods)), _CURVES_HEIGHT)
-    figure = Figure(figsize=(11, height), layout="constrained")
+    figure = Figure(figsize=(11, _scores_height(methods)), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
     draw_scores(left, methods)
     draw_curves(right, methods)
@@ -73,7 +76,7 @@ def first_file(runs: list[Run], name: str) -> Path | None:
 
 def overview(methods: Methods) -> Figure:
     """One frame of each split above the scores on it."""
-    heights = _FRAMES_HEIGHT, chart_height(_mean_scores(methods))
+    heights = _FRAMES_HEIGHT, _scores_height(methods)
     figure = Figure(figsize=(8, sum(heights)), layout="constrained")
     top, bottom = figure.subplots(2, 1, height_ratios=heights)
     all_runs = [run for runs in methods.values() for run in runs]
