@@ -48,7 +48,8 @@ class CompressedFrames:
 
     def __getitem__(self, slots: int | np.ndarray) -> np.ndarray:
         assert self._first is not None
-        planes, unpack = np.empty((np.size(slots), *self._first.shape), self._bits), zstandard.ZstdDecompressor().decompress
+        planes = np.empty((np.size(slots), *self._first.shape), self._bits)
+        unpack = zstandard.ZstdDecompressor().decompress
         for frame, slot in zip(planes, np.ravel(slots), strict=True):
             frame[:] = np.frombuffer(unpack(self._packed[slot]), self._bits).reshape(frame.shape)
             for channel in range(1, len(frame)):

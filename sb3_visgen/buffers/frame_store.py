@@ -38,7 +38,8 @@ class FrameStore:
         self._is_image = bool(find_image_keys(space)) and len(shape) > 2
         if self._is_image:
             self._axis = 2 if len(shape) == 3 and shape[2] < shape[0] else 0
-            guess = shape[self._axis] // (3 if len(shape) == 3 and shape[self._axis] % 3 == 0 else 1)
+            seems_rgb = len(shape) == 3 and shape[self._axis] % 3 == 0
+            guess = shape[self._axis] // 3 if seems_rgb else shape[self._axis]
         self.n_stack = as_count("n_stack", n_stack) if n_stack is not None and self._is_image else guess
         if self._is_image and shape[self._axis] % self.n_stack:
             raise ValueError(f"An observation of shape {shape} is not a stack of `n_stack={n_stack}` frames.")

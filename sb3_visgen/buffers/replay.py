@@ -113,5 +113,6 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
         # One-step samples carry no discount, so that the algorithm uses its own.
-        samples: Any = (NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer)._get_samples(self, batch_inds, env)
+        sampler = NStepReplayBuffer if self.n_steps > 1 else ReplayBuffer
+        samples: Any = sampler._get_samples(self, batch_inds, env)
         return DictReplayBufferSamples(*samples) if isinstance(self.observation_space, spaces.Dict) else samples

@@ -72,7 +72,10 @@ class SeedEachEpisode(gym.Wrapper):
                 return result
         if ledger is not None and self.has_wrapper_attr(GAME_OVER):
             self.set_wrapper_attr(GAME_OVER, True)
-        self._seed = seed if seed is not None or self._seed is None else self._seed + self._stride
+        if seed is not None:
+            self._seed = seed
+        elif self._seed is not None:
+            self._seed += self._stride
         return self.env.reset(seed=self._seed, **({} if options is None else {"options": options}))
 
 
@@ -84,13 +87,15 @@ def _wrappers(env: gym.Env) -> list[gym.Wrapper]:
 def _scoring_wrapper(env: gym.Env, vec_monitor: bool) -> gym.Wrapper | None:
     """The wrapper that receives the true rewards, if that is not left to a ``VecMonitor`` or to the outermost one."""
     wrappers = _wrappers(env)
-    if not (hasattr(env.unwrapped, "ale") or any(isinstance(wrapper, _ATARI_WRAPPERS) for wrapper in wrappers)):
+    is_atari = hasattr(env.unwrapped, "ale") or any(isinstance(wrapper, _ATARI_WRAPPERS) for wrapper in wrappers)
+    if not is_atari:
         return None if vec_monitor else next((wrapper for wrapper in wrappers if isinstance(wrapper, Monitor)), None)
     found = None
     for wrapper in reversed(wrappers):
         if isinstance(wrapper, gym.RewardWrapper) or GAME_OVER in vars(wrapper):
             break
-        found = wrapper if isinstance(wrapper, Monitor) else found
+        if isinstance(wrapper, Monitor):
+            found = wrapper
     return found or (wrappers[-1] if wrappers else None)
 
 
@@ -115,7 +120,9 @@ class Scoreboard(VecEnvWrapper):
     def reset(self) -> VecEnvObs:
         observations = self.venv.reset()
         self.episodes: list[list[Episode]] = [[] for _ in range(self.num_envs)]
-        self.steps, self._sums, self._lives = (np.zeros(self.num_envs, kind) for kind in (int, float, int))
+        self.steps = np.zeros(self.num_envs, int)
+        self._sums = np.zeros(self.num_envs)
+        self._lives = np.zeros(self.num_envs, int)
         self._entries = [ledger.entries if ledger else None for ledger in self._ledgers]
         return observations
 

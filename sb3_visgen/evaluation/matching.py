@@ -71,7 +71,8 @@ def _reshaped(venv: VecEnv, wanted: spaces.Space, model: Any) -> VecEnv:
     def fits(candidate: VecEnv) -> bool:
         return space_shapes(candidate.observation_space) == space_shapes(wanted)
 
-    candidates = [venv, transposed := _transposed(venv)]
+    transposed = _transposed(venv)
+    candidates = [venv, transposed]
     given, parts = space_entries(venv.observation_space), space_entries(wanted)
     if given.keys() == parts.keys() and all(isinstance(part, spaces.Box) for part in (*given.values(), *parts.values())):
         n_stack = spaces.flatdim(wanted) // spaces.flatdim(venv.observation_space)
@@ -84,6 +85,14 @@ def _reshaped(venv: VecEnv, wanted: spaces.Space, model: Any) -> VecEnv:
     return next(filter(fits, candidates), venv)
 
 
+def _repeats_along(values: np.ndarray, axis: int, lag: int) -> bool:
+    """Whether values that are ``lag`` apart along the axis are clearly more alike than neighbours."""
+    values = np.moveaxis(values, axis, 0)
+    at_lag = np.abs(values[lag:] - values[:-lag]).mean()
+    between_neighbors = np.abs(values[1:] - values[:-1]).mean()
+    return bool(at_lag < 0.8 * between_neighbors)
+
+
 def _has_frames_first(model: Any, frame_space: spaces.Space) -> bool:
     """
     Tell the order of a stack that has as many channels as rows and columns, such as 16 RGB frames of 48x48.
@@ -93,14 +102,15 @@ def _has_frames_first(model: Any, frame_space: spaces.Space) -> bool:
     """
     key, frame = next((key, entry) for key, entry in space_entries(frame_space).items() if is_image_space(entry))
     stated = getattr(getattr(model, "policy", model), "features_extractor_kwargs", {}).get("channels_first")
-    if (stated := stated.get(key) if isinstance(stated, Mapping) else stated) is not None:
+    if isinstance(stated, Mapping):
+        stated = stated.get(key)
+    if stated is not None:
         return bool(stated)
     if getattr(model, "_last_obs", None) is not None:
         stacks, lag = to_entries(model._last_obs)[key].astype(float), frame.shape[0]  # type: ignore[index]
-        lines = [np.moveaxis(stacks, axis, 0) for axis in (1, 3)]
-        first, last = (np.abs(x[lag:] - x[:-lag]).mean() < 0.8 * np.abs(x[1:] - x[:-1]).mean() for x in lines)
+        first, last = _repeats_along(stacks, 1, lag), _repeats_along(stacks, 3, lag)
         if first != last:
-            return bool(first)
+            return first
     raise ValueError(
         f"The model's {key!r} has as many channels as rows and columns, so its file does not tell in which order the frames "
         "were stacked. Wrap the env as in training: in VecFrameStack, with or without VecTransposeImage inside it."

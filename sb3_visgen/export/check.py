@@ -50,6 +50,16 @@ def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: Age
     return outputs
 
 
+def _excuse_rounding(actual: Arrays, expected: Arrays, network: AgentNetwork) -> None:
+    """Make both sides agree on scores that rule an action out, and on the action wherever rounding may tip a tie."""
+    for outputs in (actual, expected):
+        outputs["scores"] = np.maximum(outputs["scores"], _RULED_OUT)
+    is_allowed = expected["scores"] > _RULED_OUT
+    rounding = np.abs(actual["scores"] - expected["scores"])[is_allowed].max(initial=0)
+    tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
+    expected["action"][tied] = actual["action"][tied]
+
+
 def largest_difference(run: Runner, model: BaseAlgorithm, statistics: VecNormalize | None, network: AgentNetwork) -> float:
     """Over all outputs for random inputs. It raises if that is more than rounding explains."""
     rng, largest = np.random.default_rng(0), 0.0
@@ -61,17 +71,12 @@ def largest_difference(run: Runner, model: BaseAlgorithm, statistics: VecNormali
             if actual[name].shape != values.shape:
                 raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
         if "scores" in expected:
-            # A policy may rule an action out with a score of minus infinity.
-            actual["scores"], expected["scores"] = (np.maximum(side["scores"], _RULED_OUT) for side in (actual, expected))
-            # Rounding may tip a tie either way.
-            rounding = np.abs(actual["scores"] - expected["scores"])[expected["scores"] > _RULED_OUT].max(initial=0)
-            tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
-            expected["action"][tied] = actual["action"][tied]
+            _excuse_rounding(actual, expected, network)
         for name, values in expected.items():
             if not np.isfinite(values).all():
                 raise ValueError(f"the model's own `{name}` is not finite")
             difference = np.abs(actual[name] - values)
-            allowed = _TOLERANCE * np.maximum(np.abs(values), 1) * (values.dtype.kind == "f")
+            allowed = _TOLERANCE * np.maximum(np.abs(values), 1) if values.dtype.kind == "f" else 0
             if not (difference <= allowed).all():
                 raise ValueError(
                     f"its `{name}` differs from the model's by {difference.max():.3g}. That happens if the policy draws "

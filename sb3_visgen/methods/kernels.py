@@ -17,7 +17,9 @@ Kernels = list[th.Tensor]
 
 def select(kernels: Kernels | None, draws: np.ndarray) -> Kernels | None:
     """The kernels for a batch whose rows take these draws. A single draw serves any batch."""
-    return kernels and [kernel if len(kernel) == 1 else kernel[draws] for kernel in kernels]
+    if kernels is None:
+        return None
+    return [kernel if len(kernel) == 1 else kernel[draws] for kernel in kernels]
 
 
 class RandomLayers:
@@ -52,5 +54,5 @@ class RandomLayers:
             for extractor, layers in zip(self.extractors, self._layers, strict=True):
                 stack.enter_context(patch(extractor, "kernels_are_drawn", True))
                 for index, layer in enumerate(layers):
-                    stack.enter_context(patch(layer, "weight", kernels and kernels[index]))
+                    stack.enter_context(patch(layer, "weight", None if kernels is None else kernels[index]))
             yield

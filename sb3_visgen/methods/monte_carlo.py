@@ -73,7 +73,7 @@ class MonteCarloPredictor:
         n_envs = count_rows(obs)
         obs = map_entries(lambda value: value.repeat_interleave(n, dim=0), obs)
         # States have SB3's shape (layers, envs, size), with the kernels side by side in the last axis.
-        states = state and tuple(part.reshape(len(part), n_envs * n, -1) for part in state)
+        states = None if state is None else tuple(part.reshape(len(part), n_envs * n, -1) for part in state)
         starts = None if episode_start is None else np.repeat(episode_start, n)
         masks = None if action_masks is None else np.atleast_2d(action_masks).repeat(n, axis=0)
         with (

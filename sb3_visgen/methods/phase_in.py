@@ -96,17 +96,18 @@ class LearningCurve:
         early, then, now = (bisect(ends, share * steps) for share in (0.2, 0.6, 0.8))
         early = min(max(early, _MIN_EPISODES), _MAX_FIRST_EPISODES)
         now = min(now, len(returns) - _MIN_EPISODES)
-        if (then := min(then, now - _MIN_EPISODES)) < early:
+        then = min(then, now - _MIN_EPISODES)
+        if then < early:
             return 0.0, 0.0
-        first, *later = (np.array(returns[a:b]) for a, b in ((0, early), (then, now), (now, None)))
-        lower, higher = sorted(later, key=np.mean)
+        first, previous, latest = np.array(returns[:early]), np.array(returns[then:now]), np.array(returns[now:])
+        lower, higher = sorted([previous, latest], key=np.mean)
         gain = lower.mean() - first.mean()
         error = np.sqrt(first.var(ddof=1) / len(first) + lower.var(ddof=1) / len(lower))
         if (sure_gain := gain - _STANDARD_ERRORS * error) <= 0:
             return 0.0, 0.0
         spread = np.sqrt((first.var() + lower.var()) / 2)
         share = min(2 * _ratio(sure_gain, spread), 1.0) * gain / (higher.mean() - first.mean())
-        spread = min(spread, _LATEST_SPREAD * later[-1].std())
+        spread = min(spread, _LATEST_SPREAD * latest.std())
         return min(float(share) / _SETTLED, 1.0) ** _STEEPNESS, _ratio(sure_gain, spread)
 
 

@@ -52,10 +52,10 @@ class NetworkRandomizationCallback(PairedLossCallback):
     :param per_env: Draw a kernel for each parallel env, rather than one for all. By default, unless ``published=True``.
     :param redraw_interval: Keep a kernel for at least this many environment steps. By default, for one rollout on-policy,
         and for 100 steps off-policy.
-    :param verbose: Verbosity level
     :param fm_normalize: Scale the features to length 1 first. FM is then their squared distance, which is at most 4.
         False is the published loss, which has no bound.
     :param fm_share: Compute FM on this share of each minibatch, which saves time
+    :param verbose: Verbosity level
     """
 
     loss_name = "fm_loss"
@@ -68,10 +68,10 @@ class NetworkRandomizationCallback(PairedLossCallback):
         warmup: RandomizationWarmup = "default",
         per_env: bool | None = None,
         redraw_interval: int | None = None,
-        verbose: int = 0,
         *,
         fm_normalize: bool = False,
         fm_share: float = 1.0,
+        verbose: int = 0,
     ) -> None:
         super().__init__(None, fm_coef, verbose)
         self.clean_prob = clean_prob if callable(clean_prob) else as_number("clean_prob", clean_prob, high=1.0)
@@ -99,7 +99,8 @@ class NetworkRandomizationCallback(PairedLossCallback):
         self._rng = named_rng("kernels", model.num_timesteps, model._n_updates)
         self._phase_in = PhaseIn(model)
         self._per_env = not self._layers.extractors[0].published if self.per_env is None else self.per_env
-        self._interval = self.redraw_interval or (_OFF_POLICY_INTERVAL if isinstance(model, OffPolicyAlgorithm) else 0)
+        default_interval = _OFF_POLICY_INTERVAL if isinstance(model, OffPolicyAlgorithm) else 0
+        self._interval = self.redraw_interval or default_interval
         growths = [extractor.randomization_growth for extractor in self._layers.extractors]
         self._growths = [growth for growth in growths if growth is not None and not growth.is_from_first_release()]
         self._next_draw = 0
@@ -133,7 +134,8 @@ class NetworkRandomizationCallback(PairedLossCallback):
             return 0.0
         # A sudden rise wrecks what the agent has learned. So it rises by no more than the share by which the run lengthens.
         highest = float(growth.strength) + self._steps_per_draw / steps
-        return max(min(self._phase_in.advance("auto"), highest), growth.share() ** 0.5)
+        lowest = growth.share() ** 0.5
+        return max(min(self._phase_in.advance("auto"), highest), lowest)
 
     def redraw(self) -> None:
         """Draw kernels at the present strength."""

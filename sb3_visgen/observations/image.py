@@ -140,9 +140,12 @@ class ImageSpec:
         """The inverse of :meth:`to_planes`. Height and width may have changed."""
         if len(self.space.shape) == 2:
             return planes[:, 0]
-        stack = self.space.shape[:-3]
-        images = planes.reshape(-1, *stack, self.channels // (stack[0] if stack else 1), *planes.shape[-2:])
-        return images if self.channels_first else images.permute((0, 1, 3, 4, 2) if stack else (0, 2, 3, 1))
+        if len(self.space.shape) == 3:
+            images = planes.reshape(-1, self.channels, *planes.shape[-2:])
+            return images if self.channels_first else images.permute(0, 2, 3, 1)
+        n_stacked = self.space.shape[0]
+        images = planes.reshape(-1, n_stacked, self.channels // n_stacked, *planes.shape[-2:])
+        return images if self.channels_first else images.permute(0, 1, 3, 4, 2)
 
 
 def _has_channels_first(shape: tuple[int, ...], stated: bool | None) -> bool:
@@ -153,7 +156,7 @@ def _has_channels_first(shape: tuple[int, ...], stated: bool | None) -> bool:
             raise ValueError(f"`channels_first` must be True or False, got {stated!r}.")
         return stated
     first, middle, last = shape[-3:]
-    if min(first, last) >= min(middle, max(first, last)):
+    if first == last or middle <= min(first, last):
         raise ValueError(f"Cannot tell which axis of shape {shape} holds the channels. Set `channels_first`.")
     return first < last
 

@@ -21,7 +21,8 @@ def _words(key: str) -> str:
 
 def kind_by_name(key: str) -> str | None:
     """The last word that tells decides, so that ``depth_camera_rgb`` is colour."""
-    return next((match.lastgroup for match in reversed(list(_WORDS.finditer(_words(key))))), None)
+    matches = list(_WORDS.finditer(_words(key)))
+    return matches[-1].lastgroup if matches else None
 
 
 def kind_by_values(dtype: Any, low: float, high: float) -> str:
@@ -35,7 +36,8 @@ def is_rgbd(key: str, high: th.Tensor) -> bool:
     """Whether the name says so, or every fourth plane has an upper bound of its own."""
     if high.shape[1] % 4:
         return False
+    if re.search(_RGBD, _words(key)):
+        return True
     bounds = high.amax((0, 2, 3)).view(-1, 4)
-    return bool(
-        re.search(_RGBD, _words(key)) or ((bounds[:, :3] == bounds[0, 0]).all() and (bounds[:, 3] != bounds[0, 0]).all())
-    )
+    white = bounds[0, 0]
+    return bool((bounds[:, :3] == white).all() and (bounds[:, 3] != white).all())

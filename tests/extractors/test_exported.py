@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from sb3_visgen.extractors.image_input import ImageInput
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_visgen import FrontEndExtractor
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.extractors.image_input import ImageInput
 from sb3_visgen.observations.spec import ObservationSpec
 
 SPACE = spaces.Dict(

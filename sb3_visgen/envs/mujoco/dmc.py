@@ -103,7 +103,9 @@ class DMCEnv(gym.Env):
         self._env: Any = DmControlCompatibilityV0(suite.load(domain, task, task_kwargs={"random": 0}))
         self._camera = PixelRenderer(self._env.physics, camera_id, image_size, fast_render)
         self._domain = domain
-        green = () if self._backgrounds is None else ("skybox", "grid") if split.endswith("hard") else ("skybox",)
+        green: tuple[str, ...] = ()
+        if self._backgrounds is not None:
+            green = ("skybox", "grid") if split.endswith("hard") else ("skybox",)
         self._painter = dmc_looks.Painter(self._env.physics, self._camera, green) if self._colors else None
         dmc_looks.paint_green(self._camera, green)
         self._clip_index = 0
@@ -185,5 +187,7 @@ class DMCEnv(gym.Env):
         if not self._from_pixels:
             return vector, {"state": vector.copy()}
         frame = self._draw().transpose(2, 0, 1)
-        self._frames.extend([frame] * (1 if self._frames else self._frames.maxlen or 1))
+        self._frames.append(frame)
+        while len(self._frames) < (self._frames.maxlen or 1):  # An episode's first frame fills the stack.
+            self._frames.append(frame)
         return np.concatenate(self._frames), {"state": vector}

@@ -18,6 +18,7 @@ from sb3_visgen.evaluation.analysis.decision import as_batch
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import Step, hook_every_module, open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.sources import Envs, env_sources
+from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.options import Layout
 
 
@@ -62,11 +63,9 @@ def replay(
             steps = list(itertools.islice(play(actor, venv, seed, deterministic=True), as_count("n_steps", n_steps)))
         first = first or steps
         if _outcomes(steps) == _outcomes(first):
-            rows = [step.observations for step in steps]
-            is_dict = isinstance(rows[0], dict)
-            looks[name] = (
-                {key: np.stack([row[key][0] for row in rows]) for key in rows[0]} if is_dict else np.stack(rows)[:, 0]
-            )
+            rows = [to_entries(step.observations) for step in steps]
+            of_first_env = {key: np.stack([row[key][0] for row in rows]) for key in rows[0]}
+            looks[name] = from_entries(of_first_env, steps[0].observations)
     return looks
 
 
