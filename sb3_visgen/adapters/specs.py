@@ -124,7 +124,10 @@ def _may_be_transposed(model: Any) -> bool:
     """SB3 transposes images of bytes, which ``VecNormalize`` may then turn into floats."""
     if not hasattr(model, "observation_space"):
         return False
-    entries = space_entries(model.observation_space)
-    for key, standardization in standardizations(_known_statistics(model), model.observation_space).items():
-        entries[key] = standardization.raw_space(entries[key])
-    return any(is_byte_image(entry) for entry in entries.values())
+    if _byte_shapes(model.observation_space):
+        return True
+    if (statistics := _known_statistics(model)) is None:
+        return False
+    entries = space_entries(statistics.observation_space)
+    standardized = standardizations(statistics, statistics.observation_space)
+    return any(is_byte_image(standardized[key].raw_space(entries[key])) for key in standardized)

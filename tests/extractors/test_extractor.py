@@ -144,7 +144,7 @@ FRAMES = np.random.default_rng(0).integers(256, size=(2, 3, 40, 44), dtype=np.ui
     ],
 )
 def test_every_layout_gives_the_same_unit_range_image(space, observation, expected):
-    layout = VisGenExtractor(space).encoders[0].layout
+    layout = VisGenExtractor(space).encoders[0].input
     np.testing.assert_allclose(layout(preprocess_obs(th.tensor(observation[None]), space))[0], expected / 255, atol=1e-6)
 
 
