@@ -19,7 +19,7 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.model_files import Model, model_bytes, with_zip_suffix
 from sb3_visgen.adapters.policies import adapt
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
@@ -177,7 +177,9 @@ def robustify(
         venv = playing.enter_context(open_matching_env(source, copy, statistics, n_envs))
         view = None if teacher_observation is None else TeacherView(venv, model, teacher_observation)
         teacher_env = venv if student is None else match_teacher(view or venv, model, vec_normalize)
-        views = Views(venv, copy, model_layout(copy, env=venv), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32)
+        views = Views(
+            venv, copy, model_spec(copy, env=venv).options(), spec, seed, th.bfloat16 if settings.bfloat16 else th.float32
+        )
         if front_end:
             with fork_global_rngs(seed):
                 add_front_end(copy, views.front_end_layout(), views.can_align)

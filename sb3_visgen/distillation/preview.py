@@ -11,7 +11,7 @@ import torch as th
 from PIL import Image
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
@@ -83,7 +83,7 @@ def preview_augmentation(
     if not spec:
         raise ValueError("There is no augmentation to show.")
     with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
-        described = model_layout(model, layout, venv)
+        described = model_spec(model, layout, venv).options()
         views, actions, rows = Views(venv, model, described, spec, seed, may_crop=True), copy.deepcopy(venv.action_space), []
         actions.seed(seed)
         venv.seed(seed)

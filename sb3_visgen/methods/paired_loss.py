@@ -14,7 +14,7 @@ from torch.distributions import Distribution
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import Heads, PolicyAdapter, adapt, outermost_extractors
-from sb3_visgen.adapters.specs import model_layout
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.spec import AugmentationSpec
@@ -109,7 +109,7 @@ class PairedLossCallback(AttachedCallback):
                 f"per step. Use PPO, or set `{self._coef_name}=0`."
             )
         self._adapter, self._extractors = adapt(policy), outermost_extractors(policy)
-        space, layout = self._extractors[0]._observation_space, model_layout(self.model, self.layout)
+        space, layout = self._extractors[0]._observation_space, model_spec(self.model, self.layout).options()
         self._image_keys = list(ObservationSpec.infer(space, **layout).images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
         self._augmenter = ObservationAugmenter(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.evaluation import analysis, evaluate_generalization
-from sb3_visgen.evaluation.layouts import model_images
 from sb3_visgen.evaluation.playing import EnvSource
 from sb3_visgen.experiments.evaluating.analysis_figure import draw_analyses
 from sb3_visgen.layers.random import random_layers
@@ -81,5 +81,5 @@ def analyse(
 
     shown = {name: looks[name] for name in list(looks)[:: -(-len(looks) // _MAX_LOOKS)]}
     points = analysis.tsne({name: features[name] for name in shown})
-    *_, last_camera = model_images(model, layout).values()
+    *_, last_camera = model_spec(model, layout).images.values()
     return numbers, draw_analyses(last_camera, shown, maps, points, numbers.get("monte_carlo", {}))

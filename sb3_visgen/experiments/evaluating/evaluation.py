@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sb3_visgen.adapters.specs import inherited_layout
 from sb3_visgen.checks import check_choice
 from sb3_visgen.envs import VisualShift
 from sb3_visgen.envs.effects import SHIFTS
@@ -17,7 +18,6 @@ from sb3_visgen.envs.shift import STRENGTHS, shift_grid
 from sb3_visgen.evaluation import GeneralizationResult, evaluate_generalization
 from sb3_visgen.evaluation.clips import sheet
 from sb3_visgen.evaluation.evaluate import VIDEO_LENGTH
-from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.sources import default_n_envs, is_benchmark
 from sb3_visgen.experiments.evaluating.analyses import analyse
 from sb3_visgen.experiments.evaluating.result_files import choose_files, make_room_for
@@ -84,7 +84,7 @@ class _Plan:
         def source(shift: Callable[[Any], Any] | None = None, **overrides: Any) -> Callable[[], Any]:
             return partial(self._agent.make_env, model, self.env_id, self.env_kwargs | overrides, n_envs, shift)
 
-        options: dict[str, Any] = self.shift_options | env_layout(model, self._agent.layout)
+        options: dict[str, Any] = self.shift_options | inherited_layout(model, self._agent.layout)
         return {
             "train": source(),
             **{split: source(split=split) for split in self._splits},
@@ -117,7 +117,7 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
     table, video, frames, episodes, figure_file, numbers_file = names
 
     model = agent.load(options.device)
-    has_images = bool(find_image_keys(model.observation_space, env_layout(model, agent.layout).get("image_keys")))
+    has_images = bool(find_image_keys(model.observation_space, inherited_layout(model, agent.layout).get("image_keys")))
     films, analyses = options.video and has_images, options.analyses and has_images
     files = [table, *[video, frames] * films, *[figure_file, numbers_file] * analyses, episodes]
     for file in files:
