@@ -14,6 +14,7 @@ from . import methods as methods
 from . import optimizers as optimizers
 from . import policies as policies
 from . import robust as robust
+from .adapters.specs import describe_observation as describe_observation
 from .algorithms import DrQ as DrQ
 from .algorithms import DrQv2 as DrQv2
 from .algorithms import NetRandPPO as NetRandPPO

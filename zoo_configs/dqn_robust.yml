@@ -14,7 +14,7 @@ default: &default
   target_update_interval: 1000
   exploration_fraction: 0.1
   exploration_final_eps: 0.05
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # The same for longer, not tuned
 VisGen/Procgen-bigfish-v0: &procgen

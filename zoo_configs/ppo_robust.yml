@@ -11,7 +11,7 @@ default: &default
   n_epochs: 3
   learning_rate: 0.00025
   ent_coef: 0.01
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 VisGen/Collect-v0: &collect
   <<: *default
@@ -46,7 +46,7 @@ VisGen/Maze-v0: &maze
   vf_coef: 0.25
   max_grad_norm: 0.5
   normalize: false
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # The same, with the paper's budget and the authors' clipped value. They also anneal the rate (see docs/differences.md).
 VisGen/CoinRun-Small-v0: &coinrun
@@ -89,4 +89,4 @@ VisGen/CartPole-Dynamics-v0: &cartpole
   batch_size: 256
   n_epochs: 10
   learning_rate: 0.0003
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]

@@ -13,7 +13,7 @@ default: &default
   tau: 0.01
   ent_coef: auto_0.1
   replay_buffer_class: get_class_by_name('sb3_visgen.FrameStackReplayBuffer')
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # DMC-GB's budgets, on SB3's own SAC and NatureCNN
 VisGen/DMC-walker-walk-v0: &dmc

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import psutil
 import torch as th
 from gymnasium import spaces
 
 from sb3_visgen.buffers.frame_store import FrameStore
-from sb3_visgen.devices import to_device
+from sb3_visgen.devices import free_memory, to_device
 from sb3_visgen.observations.entries import ONLY_KEY, space_entries, to_entries
 from sb3_visgen.robust.outputs import Outputs, from_columns, to_columns
 from sb3_visgen.robust.sources import Batch
@@ -63,7 +62,7 @@ class Dataset:
 
     def _allocate(self, bytes_of_a_step: int) -> None:
         n_bytes = self.capacity * bytes_of_a_step + sum(store.nbytes for store in self.stores.values())
-        if n_bytes > (free := psutil.virtual_memory().available):
+        if n_bytes > (free := free_memory()):
             raise MemoryError(f"The states need {n_bytes / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. Lower `n_states`.")
         for store in self.stores.values():
             store.allocate(None)

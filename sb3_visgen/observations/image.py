@@ -40,7 +40,7 @@ class ImageSpec:
     :param channels_first: Whether C comes before H and W
     :param channels: Of all frames together
     :param frame_channels: Of one frame
-    :param frames_are_guessed: Whether neither the shape nor the user has told ``frame_channels``
+    :param frames_are_guessed: Whether neither the shape, a wrapper nor the user has told ``frame_channels``
     :param value_range: Black and white, if the user has told them
     """
 
@@ -131,7 +131,7 @@ class ImageSpec:
         return (found[0] / 255, found[1] / 255) if scaled and is_byte_image(self.space) else found
 
     def to_planes(self, images: th.Tensor) -> th.Tensor:
-        """From a batch in this layout to (batch, frames * channels, height, width)."""
+        """From a batch with this image's axes to (batch, frames * channels, height, width)."""
         if not self.channels_first:
             images = images.permute((0, 3, 1, 2) if images.dim() == 4 else (0, 1, 4, 2, 3))
         return images.reshape(-1, self.channels, *images.shape[-2:])
@@ -140,9 +140,12 @@ class ImageSpec:
         """The inverse of :meth:`to_planes`. Height and width may have changed."""
         if len(self.space.shape) == 2:
             return planes[:, 0]
-        stack = self.space.shape[:-3]
-        images = planes.reshape(-1, *stack, self.channels // (stack[0] if stack else 1), *planes.shape[-2:])
-        return images if self.channels_first else images.permute((0, 1, 3, 4, 2) if stack else (0, 2, 3, 1))
+        if len(self.space.shape) == 3:
+            images = planes.reshape(-1, self.channels, *planes.shape[-2:])
+            return images if self.channels_first else images.permute(0, 2, 3, 1)
+        n_stacked = self.space.shape[0]
+        images = planes.reshape(-1, n_stacked, self.channels // n_stacked, *planes.shape[-2:])
+        return images if self.channels_first else images.permute(0, 1, 3, 4, 2)
 
 
 def _has_channels_first(shape: tuple[int, ...], stated: bool | None) -> bool:
@@ -153,7 +156,7 @@ def _has_channels_first(shape: tuple[int, ...], stated: bool | None) -> bool:
             raise ValueError(f"`channels_first` must be True or False, got {stated!r}.")
         return stated
     first, middle, last = shape[-3:]
-    if min(first, last) >= min(middle, max(first, last)):
+    if first == last or middle <= min(first, last):
         raise ValueError(f"Cannot tell which axis of shape {shape} holds the channels. Set `channels_first`.")
     return first < last
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_visgen import FrontEndExtractor
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.extractors.layout import ImageLayout
+from sb3_visgen.extractors.image_input import ImageInput
 from sb3_visgen.observations.spec import ObservationSpec
 
 SPACE = spaces.Dict(
@@ -30,7 +30,7 @@ class Planes(BaseFeaturesExtractor):
             ObservationSpec.infer(space, **LAYOUT), spec, np.random.default_rng(0), may_crop=True
         )
         shapes = ObservationSpec.infer(self.augmenter.output_space, **LAYOUT).images
-        self.layouts = th.nn.ModuleDict({key: ImageLayout(shape) for key, shape in shapes.items()})
+        self.layouts = th.nn.ModuleDict({key: ImageInput(shape) for key, shape in shapes.items()})
 
     def forward(self, observations):
         return th.cat([self.layouts[key](x).flatten(1) for key, x in self.augmenter(observations).items()], dim=1)

@@ -18,4 +18,4 @@ VisGen/DMC-cartpole-swingup-v0: &swingup
   exploration_final_std: 0.3
   augmentation: {shift: {pad: 1}}
   policy_kwargs: {net_arch: [256, 256], optimizer_class: sb3_visgen.SoapAdam}
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]

@@ -12,12 +12,13 @@ from torch import nn
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import adapt
+from sb3_visgen.adapters.specs import inherited_layout
 from sb3_visgen.checks import as_count
 from sb3_visgen.evaluation.analysis.decision import as_batch
-from sb3_visgen.evaluation.layouts import env_layout
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import Step, hook_every_module, open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.sources import Envs, env_sources
+from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.options import Layout
 
 
@@ -56,17 +57,15 @@ def replay(
         levels are left out, as they do not show the same states.
     """
     looks, first = {}, None
-    for name, source in env_sources(envs, layout=env_layout(unwrap_model(model), layout)).items():
+    for name, source in env_sources(envs, layout=inherited_layout(unwrap_model(model), layout)).items():
         with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
             actor = model if first is None else _Recording(first)
             steps = list(itertools.islice(play(actor, venv, seed, deterministic=True), as_count("n_steps", n_steps)))
         first = first or steps
         if _outcomes(steps) == _outcomes(first):
-            rows = [step.observations for step in steps]
-            is_dict = isinstance(rows[0], dict)
-            looks[name] = (
-                {key: np.stack([row[key][0] for row in rows]) for key in rows[0]} if is_dict else np.stack(rows)[:, 0]
-            )
+            rows = [to_entries(step.observations) for step in steps]
+            of_first_env = {key: np.stack([row[key][0] for row in rows]) for key in rows[0]}
+            looks[name] = from_entries(of_first_env, steps[0].observations)
     return looks
 
 
