@@ -59,7 +59,7 @@ def robustify(
     **layout: Unpack[Layout],
 ) -> Any:
     """
-    Return a copy of a trained agent that keeps working when colours, lighting, the background or the picture's quality change.
+    Return a copy of a trained agent that keeps working when colours, lighting or the background change, or frames blur.
 
     The original is the *teacher*, and is not changed. The copy has the same policy behind a *front end*, a small network that
     learns to repair changed frames and leaves familiar ones as they are. At the end, checks compare the two. If the copy is
@@ -80,7 +80,7 @@ def robustify(
     :param learning_rate: The highest rate, which then falls to 0
     :param clean_share: Share of each minibatch that is not augmented
     :param n_states: Most observations to keep in memory. By default 6,000 for a front end, and 20,000 without one.
-    :param n_eval_episodes: Episodes of the check in an env, or 0 for no checks at all. By default, enough to see a fall of 5%, within limits.
+    :param n_eval_episodes: Episodes of the check in an env, or 0 for no checks. By default, enough to see a 5% fall.
     :param n_envs: Copies of an id, or of a function's plain env, to play at once
     :param student: Another model, whose copy is trained and returned in place of the teacher's
     :param teacher_observation: What the teacher observes if the student observes something else: a key of the env's

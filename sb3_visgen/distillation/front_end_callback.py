@@ -46,7 +46,7 @@ class FrontEndCallback(AttachedCallback):
     """
     ``RobustTrainingCallback`` with its default method. While the model learns, any front end that it has is bypassed.
 
-    The model's ``front_end_record`` counts its steps, and the steps and updates that it had when the front end was last trained.
+    The model's ``front_end_record`` counts its steps, those at the front end's last training, and that one's updates.
     """
 
     def __init__(self, augmentation: AugmentationSpec, layout: dict[str, Any], verbose: int = 0) -> None:

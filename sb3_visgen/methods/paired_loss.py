@@ -22,7 +22,6 @@ from sb3_visgen.checks import as_number
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import unpadded_rows
 from sb3_visgen.observations.options import Layout, check_layout
-from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode, patch
 from sb3_visgen.randomness import named_rng
 from sb3_visgen.robust.outputs import Outputs
@@ -111,11 +110,11 @@ class PairedLossCallback(AttachedCallback):
                 f"per step. Use PPO, or set `{self._coef_name}=0`."
             )
         self._adapter, self._extractors = adapt(policy), outermost_extractors(policy)
-        space, layout = self._extractors[0]._observation_space, model_spec(self.model, self.layout).options()
-        self._image_keys = list(ObservationSpec.infer(space, **layout).images)
+        spec = model_spec(self.model, self.layout).for_space(self._extractors[0]._observation_space)
+        self._image_keys = list(spec.images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
         self._augmenter = ObservationAugmenter(
-            ObservationSpec.infer(space, **layout),
+            spec,
             self.augmentation,
             self._rng,
             policy.normalize_images,

@@ -89,7 +89,7 @@ class Updates:
     def _restore(
         self, batch: Batch, draws: list[th.Tensor], clean_share: float, window: int, frames: slice
     ) -> tuple[th.Tensor, dict[str, th.Tensor]]:
-        """The error of some frames of each stack, in which objects count as much as the background, and the repaired images."""
+        """The error in some frames of each stack, where objects count as much as the background, and the repaired images."""
         raw, masks, _ = batch
         wanted, backgrounds = self._mix.labels(raw, draws, masks)
         is_clean = (th.rand(count_rows(raw) // window, 1, 1, 1, 1) < clean_share / 2).repeat_interleave(window, 0)

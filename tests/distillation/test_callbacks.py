@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_visgen import GeneralizationEvalCallback, RobustTrainingCallback, robustify
 from tests.support.models import SideEnv
 
-QUICK = dict(augmentation="inversion", batch_size=4, n_states=8, n_eval_episodes=0, progress_bar=False)
+QUICK = dict(front_end=False, augmentation="inversion", batch_size=4, n_states=8, n_eval_episodes=0, progress_bar=False)
 
 
 def agent():

@@ -14,7 +14,9 @@ from tests.support.models import ACTIONS, IMAGE, NoiseEnv, noise_envs
 
 SMALL_IMAGE = spaces.Box(0, 255, (3, 16, 16), np.uint8)
 INVERT = {"inversion": {"p": 1}}
-QUICK = dict(augmentation=INVERT, batch_size=8, n_states=32, n_eval_episodes=0, progress_bar=False, bfloat16=False)
+QUICK = dict(
+    front_end=False, augmentation=INVERT, batch_size=8, n_states=32, n_eval_episodes=0, progress_bar=False, bfloat16=False
+)
 
 
 def linear(env, algo=PPO, **kwargs):

@@ -30,7 +30,7 @@ from sb3_visgen.robust import schedule, seen_check, trainer
 from sb3_visgen.robust.seen_check import SeenCheck
 from tests.support.models import NoiseEnv, Probe, SideEnv, same_weights
 
-QUICK = dict(augmentation="inversion", batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
+QUICK = dict(front_end=False, augmentation="inversion", batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
 
 
 @pytest.fixture

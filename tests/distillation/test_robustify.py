@@ -20,7 +20,7 @@ from sb3_visgen.robust.outputs import to_columns
 from tests.support.models import IMAGE, NoiseEnv, SideEnv, extractor_kwargs, run_python, same_weights
 
 INVERT = {"inversion": {"p": 0.5}}
-QUICK = dict(batch_size=16, n_states=128, n_eval_episodes=0, progress_bar=False)
+QUICK = dict(front_end=False, batch_size=16, n_states=128, n_eval_episodes=0, progress_bar=False)
 CONTINUOUS = (SAC, TD3, TQC, CrossQ, DrQ, DrQv2)
 
 
@@ -88,7 +88,7 @@ def collect_agent():
 
 @pytest.mark.slow
 def test_a_trained_agent_becomes_robust_and_needs_no_plugin(collect_agent, tmp_path, capsys):
-    robust = robustify(collect_agent, "VisGen/Collect-v0", 1500, n_states=4000, n_eval_episodes=50)
+    robust = robustify(collect_agent, "VisGen/Collect-v0", 1500, front_end=False, n_states=4000, n_eval_episodes=50)
     output = capsys.readouterr()
     assert "The seen return went from" in output.out and "1500/1500" in output.err
     before, after = (evaluate_generalization(agent, "VisGen/Collect-v0", 200) for agent in (collect_agent, robust))

@@ -21,7 +21,7 @@ STRENGTH = "CNSNStrengthCallback"
 CNSN = {"cnsn": ANY, "published": ANY, WARMUP: ANY, STRENGTH: ANY}
 # Each method's parent, and all that it may change in it. ANY depends on the benchmark, and may also be unchanged.
 METHODS = {
-    "robust": ("baseline", {"RobustTrainingCallback": {}}),
+    "robust": ("baseline", {"RobustTrainingCallback": {"front_end": False, "against": ["color", "lighting", "background"]}}),
     "cnsn": ("baseline", CNSN),
     "cnsn_before": ("cnsn", {"cnsn": {"placement": "before"}}),
     "cnsn_nocrop": ("cnsn", {"cnsn": {"crop": False}}),

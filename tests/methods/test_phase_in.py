@@ -22,7 +22,7 @@ def make_model(env=None, **kwargs):
 
 
 def robust():
-    return RobustTrainingCallback(against="lighting")
+    return RobustTrainingCallback(against="lighting", front_end=False)
 
 
 @pytest.mark.parametrize("reset", [False, True])

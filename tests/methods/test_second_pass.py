@@ -24,6 +24,7 @@ from sb3_visgen import (
 from sb3_visgen.augmentations.spec import build, parts_of
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from sb3_visgen.methods.phase_in import LearningCurve
+from sb3_visgen.methods.second_pass import SecondPassCallback
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, SideEnv, extractor_kwargs, noise_envs, pixel_model, same_weights
 
 INVERT = {"inversion": {"p": 1}}
@@ -45,7 +46,7 @@ def make_model(algo, env=None, **kwargs):
 
 @pytest.mark.parametrize("algo", [PPO, A2C, MaskablePPO, RecurrentPPO, DQN, QRDQN, SAC, TD3, TQC, DrQ, DrQv2])
 def test_it_trains_every_algorithm_and_changes_nothing_until_the_return_rises(algo):
-    callbacks = (None, RobustTrainingCallback(), RobustTrainingCallback(warmup=AT_ONCE))
+    callbacks = (None, RobustTrainingCallback(front_end=False), RobustTrainingCallback(warmup=AT_ONCE))
     plain, waiting, on = (make_model(algo).learn(16, callback) for callback in callbacks)
     assert same_weights(plain.policy, waiting.policy) and not same_weights(plain.policy, on.policy)
     assert waiting.logger.name_to_value["train/robust_weight"] == 0
@@ -101,7 +102,7 @@ def test_dqn_s_step_equals_that_of_the_explicit_loss_and_weight(monkeypatch):
 def test_the_second_pass_follows_the_divergence_but_never_lowers_the_entropy(gain, would_lower_entropy, monkeypatch):
     model = make_model(PPO, learning_rate=0.0)
     weights = model.policy.action_net.weight.data.mul_(300)
-    callback, passes, gradients = RobustTrainingCallback(augmentation=lambda images: gain * images, warmup=AT_ONCE), [], []
+    callback, passes, gradients = SecondPassCallback(lambda images: gain * images, warmup=AT_ONCE), [], []
     distance, weighted = callback.distance, callback._weighted
     monkeypatch.setattr(callback, "distance", lambda *sides: passes.extend(sides) or distance(*sides))
     monkeypatch.setattr(callback, "_weighted", lambda ours, theirs: gradients.append(ours) or weighted(ours, theirs))
@@ -170,7 +171,7 @@ def test_it_combines_with_the_other_methods(extractor, other):
 
 def test_it_warns_if_the_return_never_rose():
     with pytest.warns(UserWarning, match="little or no effect"):
-        model = make_model(A2C).learn(16, RobustTrainingCallback())
+        model = make_model(A2C).learn(16, RobustTrainingCallback(front_end=False))
     assert model.logger.name_to_value["train/robust_phase"] == 0
 
 
@@ -178,11 +179,15 @@ def test_a_frozen_extractor_is_refused():
     model = make_model(PPO)
     model.policy.features_extractor.requires_grad_(False)
     with pytest.raises(ValueError, match="is frozen"):
-        model.learn(16, RobustTrainingCallback())
+        model.learn(16, RobustTrainingCallback(front_end=False))
 
 
 def test_a_resumed_run_goes_on_waiting(tmp_path):
-    first, second, checkpoint = RobustTrainingCallback(), RobustTrainingCallback(), Checkpoint(tmp_path)
+    first, second, checkpoint = (
+        RobustTrainingCallback(front_end=False),
+        RobustTrainingCallback(front_end=False),
+        Checkpoint(tmp_path),
+    )
     checkpoint.save(make_model(A2C).learn(32, first), [first], {})
     checkpoint.restore(model := A2C.load(checkpoint.path, noise_envs()), [second])
     assert model.learn(32, second, reset_num_timesteps=False).logger.name_to_value["train/robust_phase"] == 0
@@ -204,11 +209,11 @@ def test_what_it_cannot_train_is_refused_with_the_reason():
         (PPO("MlpPolicy", "CartPole-v1"), "need an image"),
     ]:
         with pytest.raises(ValueError, match=reason):
-            model.learn(1, RobustTrainingCallback())
+            model.learn(1, RobustTrainingCallback(front_end=False))
     with pytest.raises(ValueError, match="colour"):
         RobustTrainingCallback("colour")
     with pytest.raises(ValueError, match="at least one"):
-        RobustTrainingCallback([])
+        RobustTrainingCallback([], front_end=False)
 
 
 @pytest.mark.parametrize(
@@ -220,7 +225,7 @@ def test_what_it_cannot_train_is_refused_with_the_reason():
     ],
 )
 def test_only_the_changes_that_were_asked_for_are_made(against, expected):
-    steps = build(RobustTrainingCallback(against).augmentation, 3, np.random.default_rng(0))
+    steps = build(RobustTrainingCallback(against, front_end=False).callbacks[0].augmentation, 3, np.random.default_rng(0))
     assert {type(part).__name__ for part in parts_of(steps)} - {"OneOf", "Compose"} == expected
 
 
@@ -279,7 +284,7 @@ def test_the_agent_learns_its_task_and_then_withstands_the_change(algo):
         dict(n_steps=8, batch_size=32, n_epochs=2) if algo is PPO else dict(buffer_size=500, batch_size=16, train_freq=1)
     )
     returns = []
-    for callback in (None, RobustTrainingCallback(augmentation=INVERT)):
+    for callback in (None, RobustTrainingCallback(augmentation=INVERT, front_end=False)):
         env = VecNormalize(make_vec_env(SideEnv, 8), norm_obs=False)
         model = algo("CnnPolicy", env, 3e-4, seed=0, **settings).learn(2500, callback)
         returns += [evaluate_policy(model, env, 20)[0] for env in (SideEnv(), InvertedSides(SideEnv()))]
