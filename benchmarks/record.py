@@ -5,7 +5,6 @@ Runs that the file holds and the sweep does not are kept, so a table can be fill
 """
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import provenance
 
 from sb3_visgen.experiments.report.grouping import group_runs
 from sb3_visgen.experiments.report.runs import Run, find_runs
-from sb3_visgen.experiments.sweeps.processes import LOG_FILE
+from sb3_visgen.experiments.runs.manifest import Manifest
 
 
 def learning_curve(run: Run) -> pd.Series:
@@ -30,14 +29,15 @@ def steps_to_reach(run: Run, target: float) -> int | None:
 
 
 def cpu_seconds(run: Run) -> int | None:
-    """Of training, where each part of a resumed run counts from 0. A robust copy adds its time budget."""
-    log = (run.folder.parents[1] / LOG_FILE).read_text()
-    parts = [re.findall(r"cpu_seconds *\| *(\d+)", part) for part in log.split("\nResuming ")]
-    seconds = sum(int(part[-1]) for part in parts if part)
+    """Of training. A robust copy has that of its original, and its time budget."""
+    original = run.folder.with_name(run.folder.name.removesuffix("_robust"))
+    seconds = int(Manifest.read(original).cpu_seconds)
+    if not seconds:
+        return None
     if settings := run.agent.robustify_settings:
         budget = settings["time_budget"]
         return None if budget is None else seconds + round(budget)
-    return seconds or None
+    return seconds
 
 
 def rows_of(env: str, methods: dict[str, list[Run]]) -> list[dict[str, Any]]:

@@ -43,5 +43,13 @@ def read_model_data(file: Any) -> dict[str, Any]:
         raise ValueError(f"{file} is not a whole Stable-Baselines3 model file: {error}") from error
 
 
+def check_whole(path: Path, advice: str) -> None:
+    """Raise with that advice if a model file has been cut short."""
+    try:
+        read_model_data(path)
+    except ValueError as error:
+        raise ValueError(f"{error}. {advice}") from error
+
+
 def with_zip_suffix(path: Path) -> Path:
     return path if path.suffix == ".zip" else path.with_name(f"{path.name}.zip")

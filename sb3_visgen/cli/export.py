@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from sb3_visgen.cli.arguments import find_agent
-from sb3_visgen.export import export_agent
-from sb3_visgen.export.formats import find_exporter, is_our_onnx
+from sb3_visgen.experiments.exporting import export_stored_agent
 
 
 def run(argv: list[str]) -> None:
@@ -27,12 +26,5 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--gym-packages", nargs="+", default=[], help="packages to import before the model is loaded")
     parser.set_defaults(env=None, wrappers=[])  # It makes no env.
     args = parser.parse_args(argv)
-    agent = find_agent(args)
-    path = args.output or agent.model_path.with_suffix(".onnx")
-    if path.exists() and path.samefile(agent.model_path):
-        raise ValueError(f"{path} is the model itself. Choose another --output.")
-    find_exporter(path)  # It says what is missing.
-    if args.output is None and path.exists() and not is_our_onnx(path):
-        raise FileExistsError(f"{path} exists, and is not known to be an earlier export. To replace it, name it as --output.")
     options = {"channels_last": args.channels_last, "drop_monte_carlo": args.drop_monte_carlo}
-    print(export_agent(agent.load("cpu"), path, vec_normalize=agent.load_statistics(), **options))
+    print(export_stored_agent(find_agent(args), args.output, **options))

@@ -13,7 +13,6 @@ from sb3_visgen.cli.key_values import KeyValues
 from sb3_visgen.envs.registry import find
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.machine import default_n_jobs, named_devices, shared_gpus
-from sb3_visgen.experiments.sweeps.processes import LOG_FILE
 from sb3_visgen.experiments.sweeps.slurm import run_on_slurm
 from sb3_visgen.experiments.sweeps.steps import DEFAULT_EPISODES
 from sb3_visgen.experiments.sweeps.sweep import paper_sweeps, plan, run_locally
@@ -80,7 +79,7 @@ def plan_jobs(args: argparse.Namespace) -> list[Job]:
             find(env_id)
     steps = [] if args.n_timesteps is None else ["-n", str(as_count("--n-timesteps", args.n_timesteps))]
     data = {"data_dir": str(args.data_dir.expanduser().resolve())} if args.data_dir else {}
-    eval_flags = [*["--analyses"] * args.analyses, *["--stochastic"] * args.stochastic]
+    eval_flags = [flag for flag, is_set in [("--analyses", args.analyses), ("--stochastic", args.stochastic)] if is_set]
     return plan(
         args.folder,
         args.methods,
@@ -114,7 +113,7 @@ def run(argv: list[str]) -> None:
 
     def report(job: Job, failure: str | None) -> None:
         outcomes[job] = failure
-        outcome = "done" if failure is None else f"FAILED, {failure} (see {job.folder / LOG_FILE})"
+        outcome = "done" if failure is None else f"FAILED, {failure} (see {job.log})"
         print(f"[{len(outcomes)}/{len(todo)}] {job}: {outcome}", flush=True)
 
     def tick(running: list[Job]) -> None:

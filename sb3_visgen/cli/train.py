@@ -1,15 +1,12 @@
 """``sb3-visgen train``: rl-zoo's own, with checkpoints, where ``-conf`` may name a shipped config and implies ``--algo``."""
 
 import argparse
-from contextlib import ExitStack
-from functools import partial
 
 import rl_zoo3.train
 
 from sb3_visgen.cli.key_values import KeyValues
 from sb3_visgen.experiments.training.configs import algo_of, find_config
-from sb3_visgen.experiments.training.manager import Manager
-from sb3_visgen.experiments.training.zoo import run_script
+from sb3_visgen.experiments.training.manager import train
 from sb3_visgen.patching import patch
 
 
@@ -32,9 +29,5 @@ def run(argv: list[str]) -> None:
         print(parser.format_help())
     config = find_config(args.conf_file or f"{args.algo or 'ppo'}_baseline")
     names = ["--algo", args.algo or algo_of(config), "--conf-file", str(config), "--env", args.env, "--seed", str(args.seed)]
-    with ExitStack() as cleanup:
-        options = {"checkpoint_every": args.checkpoint_every, "resume": args.resume, "any_seed": args.seed < 0}
-        # The zoo's script offers no hook for its manager.
-        cleanup.enter_context(patch(rl_zoo3.train, "ExperimentManager", partial(Manager, cleanup=cleanup, **options)))
-        cleanup.enter_context(patch(rl_zoo3.train, "StoreDict", KeyValues))
-        run_script("train", [*names, *rest])
+    with patch(rl_zoo3.train, "StoreDict", KeyValues):
+        train([*names, *rest], checkpoint_every=args.checkpoint_every, resume=args.resume, any_seed=args.seed < 0)

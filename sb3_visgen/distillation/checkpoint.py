@@ -12,10 +12,9 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_visgen.adapters.policies import unscale_actions
-from sb3_visgen.storage.files import atomic_write, discard
-from sb3_visgen.storage.settings import stable_repr
+from sb3_visgen.storage.envelope import Envelope
+from sb3_visgen.storage.settings import settings_as_text
 
-_FORMAT = 2
 _SUFFIX = ".partial"
 
 
@@ -27,8 +26,12 @@ class _CpuPickler(pickle.Pickler):
         return obj.cpu().__reduce_ex__(pickle.DEFAULT_PROTOCOL) if is_on_gpu else NotImplemented
 
 
+def _envelope(path: Path) -> Envelope:
+    return Envelope(path, format=2, settings_key="identity")
+
+
 def _upgrade_labels(labels: dict[str, th.Tensor], teacher: BasePolicy) -> None:
-    """In format 1, continuous actions went from -1 to 1 between their bounds, and no action was masked."""
+    """For older files: in format 1, continuous actions went from -1 to 1 between their bounds, and no action was masked."""
     if "action" in labels:
         labels["action"] = unscale_actions(labels["action"], teacher.action_space)
     if isinstance(teacher, MaskableActorCriticPolicy):
@@ -44,22 +47,13 @@ class Checkpoint:
 
     def __init__(self, save_path: Path | None, identity: dict[str, Any]) -> None:
         self._path = None if save_path is None else save_path.with_suffix(_SUFFIX)
-        self._identity = {key: stable_repr(value) for key, value in identity.items()}
+        self._identity = settings_as_text(identity)
 
     def read(self, teacher: BasePolicy) -> dict[str, Any] | None:
         """None if there is no checkpoint."""
         if self._path is None or not self._path.is_file():
             return None
-        try:
-            with open(self._path, "rb") as file:
-                content = pickle.load(file)
-            if content["format"] > _FORMAT:
-                raise ValueError(f"format {content['format']} needs a newer sb3_visgen")
-        except Exception as error:  # Unpickling raises many types.
-            raise ValueError(f"Cannot resume from {self._path} ({error}). Move it away to start again.") from error
-        changed = [f"{key} ({value})" for key, value in content["identity"].items() if self._identity.get(key) != value]
-        if changed:
-            raise ValueError(f"{self._path} is of a run with another {', '.join(changed)}. Restore that, or move it away.")
+        content = _envelope(self._path).read(self._load, self._identity, "Restore that, or move it away.")
         if content["format"] == 1:
             *_, labels = content["dataset"]["tables"]
             _upgrade_labels(labels, teacher)
@@ -83,7 +77,7 @@ class Checkpoint:
 
     def remove(self) -> None:
         if self._path is not None:
-            discard(self._path)
+            _envelope(self._path).remove()
 
     def _keep(self, content: dict[str, Any]) -> str:
         if self._path is None:
@@ -102,5 +96,12 @@ class Checkpoint:
         return spare
 
     def _dump(self, content: dict[str, Any], path: Path) -> None:
-        with atomic_write(path) as draft, open(draft, "wb") as file:
-            _CpuPickler(file).dump({"format": _FORMAT, "identity": self._identity, **content})
+        with _envelope(path).writing(self._identity) as (draft, header), open(draft, "wb") as file:
+            _CpuPickler(file).dump(header | content)
+
+    def _load(self, path: Path) -> dict[str, Any]:
+        with open(path, "rb") as file:
+            content = pickle.load(file)
+        # For older files: a setting that they did not record is taken to be the same.
+        content["identity"] = self._identity | content["identity"]
+        return content

@@ -1,6 +1,7 @@
 """Find files, and write them whole or not at all."""
 
 import glob
+import hashlib
 import os
 import secrets
 import shutil
@@ -69,14 +70,20 @@ def check_writable(path: str | os.PathLike, n_bytes: int = 2**20) -> None:
 
 
 @contextmanager
-def sole_writer(path: Path) -> Iterator[None]:
-    """Hold the right to write a file for the length of some work. Another process that asks for it is refused."""
-    lock_file = path.with_name(f".{path.name}.lock")
-    lock = FileLock(lock_file, timeout=0)
+def sole_writer(path: Path, patience: float = 0, advice: str = "Wait for it, or choose another path.") -> Iterator[None]:
+    """
+    Hold the right to write a file or a folder for the length of some work.
+
+    :param patience: Seconds to wait for another process that holds it, before raising ``FileExistsError``
+    :param advice: The end of that error's message
+    """
+    folder = path if path.is_dir() else path.parent
+    lock_file = folder / f".{path.name}.lock"
+    lock = FileLock(lock_file, timeout=patience)
     try:
         lock.acquire()
     except Timeout:
-        raise FileExistsError(f"Another process is at work on {path}. Wait for it, or choose another path.") from None
+        raise FileExistsError(f"Another process is at work on {path}. {advice}") from None
     except OSError as error:
         raise OSError(f"Cannot write {path}: {error}") from error
     try:
@@ -89,15 +96,13 @@ def sole_writer(path: Path) -> Iterator[None]:
 
 def discard_drafts(path: Path) -> None:
     """Delete the drafts of a file that killed processes have left. No other process may be writing it."""
-    for token in ("", "." + "[0-9a-f]" * 8):
-        for draft in path.parent.glob(f".{glob.escape(path.stem)}{token}.draft{glob.escape(path.suffix)}"):
-            draft.unlink(missing_ok=True)
+    token = "[0-9a-f]" * 8
+    for draft in path.parent.glob(f".{glob.escape(path.stem)}.{token}.draft{glob.escape(path.suffix)}"):
+        draft.unlink(missing_ok=True)
 
 
-def discard(path: Path) -> None:
-    """Delete a file and its drafts."""
-    path.unlink(missing_ok=True)
-    discard_drafts(path)
+def sha256_of(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def write_text(path: str | os.PathLike, text: str) -> None:

@@ -35,11 +35,15 @@ def on_stop_signal(handler: Callable[[int], None], *more: str) -> Iterator[None]
         if len(received) == 1:
             handler(number)
 
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    names = ("SIGTERM", "SIGHUP", "SIGBREAK", *more) if is_main_thread else ()
     with ExitStack() as stack:
-        for name in ("SIGTERM", "SIGHUP", "SIGBREAK", *more) if threading.current_thread() is threading.main_thread() else ():
+        for name in names:
             number = getattr(signal, name, None)
-            if number is not None and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
-                stack.callback(signal.signal, number, signal.signal(number, handle))
+            if number is None or (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
+                continue
+            previous = signal.signal(number, handle)
+            stack.callback(signal.signal, number, previous)
         yield
 
 

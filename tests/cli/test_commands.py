@@ -19,8 +19,8 @@ from sb3_visgen.evaluation.tables import Table
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions
 from sb3_visgen.experiments.report import runs
 from sb3_visgen.experiments.runs.agents import Agent
-from sb3_visgen.experiments.sweeps.processes import Processes
 from sb3_visgen.experiments.sweeps.sweep import plan
+from sb3_visgen.experiments.sweeps.workers import Worker
 from tests.support.commands import COLLECT, run, write_config
 from tests.support.models import NoiseEnv, same_weights
 
@@ -239,5 +239,5 @@ def test_a_sweep_survives_a_failure_and_then_retries_only_that(tmp_path, capsys)
 def test_a_sweep_adds_monte_carlo_inference_to_a_finished_run(trained, tmp_path):
     (job,) = plan(tmp_path, [f"{trained.parents[1]}/ppo_mine.yml+mc"], [COLLECT], [0], (), eval_args=("--episodes", "1"))
     shutil.copytree(trained, job.folder / "ppo" / trained.name)
-    assert not job.finished and job.run(Processes()) is None and job.finished
+    assert not job.finished and Worker(job).wait() is None and job.finished
     assert GeneralizationResult.load(job.trained_run / "generalization_mc10.json").settings["mc_samples"] == 10

@@ -1,6 +1,7 @@
 """The demo, as a user runs it."""
 
 import re
+import sys
 
 import av
 import numpy as np
@@ -10,9 +11,9 @@ from PIL import Image
 from sb3_visgen.cli import demo, sweep
 from sb3_visgen.cli.demo.progress import Display
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments.sweeps.processes import LOG_FILE, Processes
+from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.training.configs import read_entry
-from tests.support.commands import COLLECT, CONFIGS, run
+from tests.support.commands import COLLECT, CONFIGS, run, run_workers_here
 
 TINY = ["-n", 1, "--episodes", 2, "--no-analyses", "--eval-args=--no-video --splits color_hard"]
 TINY += ["--train-args=-params n_envs:4 n_epochs:1", "--robustify-args=--gradient-steps 2 --n-states 20 --n-eval-episodes 0"]
@@ -36,7 +37,7 @@ def test_the_demo_ends_with_a_picture_a_video_and_a_report(tmp_path, capsys, mon
     picture = np.asarray(Image.open(tmp_path / "demo.png"))
     assert picture.std() > 20
 
-    monkeypatch.setattr(Processes, "run", lambda *args: pytest.fail("Nothing is left to run."))
+    run_workers_here(monkeypatch, lambda arguments: pytest.fail("Nothing is left to run."))
     run("demo", "-f", tmp_path, *TINY)
     assert capsys.readouterr().out.count("done earlier") == 2
     assert np.array_equal(Image.open(tmp_path / "demo.png"), picture)
@@ -55,22 +56,18 @@ def test_all_methods_share_a_folder_with_the_short_demo(tmp_path):
 
 
 def test_a_failed_run_ends_the_demo_with_its_reason(tmp_path, monkeypatch):
-    def fail(self, arguments, folder, threads):
-        (folder / LOG_FILE).write_text("The disk is full")
-        return 1
-
-    monkeypatch.setattr(Processes, "run", fail)
+    run_workers_here(monkeypatch, lambda arguments: sys.exit("The disk is full"))
     with pytest.raises(SystemExit, match=r"The disk is full \(see .*log.txt\)\nRun the same command again"):
         run("demo", "-f", tmp_path)
 
 
-@pytest.mark.parametrize(
-    "log, share", [("| ep_rew_mean | 0.5 |\n| total_timesteps | 7500 |", 0.25), ("robustify:  60%|###", 0.6)]
-)
-def test_the_bar_follows_the_log(log, share, tmp_path):
+@pytest.mark.parametrize("note, share", [("7500 steps, return 0.5", 0.25), ("robustifying, 60%", 0.6)])
+def test_the_bar_follows_the_run(note, share, tmp_path):
     (job,), display = planned(tmp_path), Display(None)
     with display.showing("Training", [job]):
         assert not display._bars().rows
-        (job.folder / LOG_FILE).write_text(log)
+        for folder, doing in [(job.folder, "train"), (job.folder / "ppo" / "run_1", note)]:
+            with Manifest.editing(folder) as manifest:
+                manifest.doing = doing
         (bar,) = display._bars().columns[1].cells
     assert bar.completed / bar.total == share

@@ -7,6 +7,7 @@ from stable_baselines3 import PPO
 
 from sb3_visgen.distillation import distill
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
+from sb3_visgen.experiments.runs.manifest import MANIFEST_FILE
 from tests.support.commands import run
 from tests.support.models import SideEnv
 
@@ -62,7 +63,7 @@ def test_a_new_copy_sets_the_old_one_s_results_aside_and_leaves_the_user_s_files
     run(*UNCHECKED)
     evaluate(1, name="agent_robust.zip")
     if not is_recorded:  # As version 0.1 left it
-        Path("agent_robust_eval/.written_files").unlink()
+        Path("agent_robust_eval", MANIFEST_FILE).unlink()
     mine = [Path("agent_robust_eval", name) for name in ("analysis.ipynb", "generalization_notes.md", "generalization.pdf")]
     for file in mine:
         file.write_text("my work")

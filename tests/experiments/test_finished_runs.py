@@ -58,7 +58,7 @@ def test_a_finished_run_does_not_pass_for_one_with_other_settings(tmp_path):
         (["--eval-freq", 8], {}, "--eval-freq"),
         (["--save-replay-buffer"], {}, "--save-replay-buffer"),
     ]:
-        with pytest.raises(SystemExit, match=f"was trained with another {name}\\."):
+        with pytest.raises(SystemExit, match=rf"other settings: another {name} \([^()]*\)\."):
             train(tmp_path, "--resume", *arguments, **entry)
     with pytest.raises(SystemExit, match=r"^0$"):
         train(tmp_path, "--resume", "-n", 16, "--device", "cpu", gamma="9e-1")

@@ -24,6 +24,7 @@ from sb3_visgen import DrQv2
 from sb3_visgen.cli import main
 from sb3_visgen.experiments.report.runs import Run
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.slow
@@ -183,7 +184,7 @@ def test_resume_picks_the_right_run_and_refuses_other_settings(hooks, tmp_path, 
         main(command(tmp_path, "ppo"))
     checkpoint = run_folder(tmp_path, "ppo") / "checkpoint.zip"
     assert PPO.load(checkpoint).num_timesteps == 16
-    with pytest.raises(SystemExit, match=r"another (n_epochs, gamma|gamma, n_epochs)"):
+    with pytest.raises(SystemExit, match=r"another n_epochs \(1\), gamma \(not set\)\."):
         main(command(tmp_path, "ppo", n_epochs=2, gamma=0.5))
 
     def resume_meanwhile(model):
@@ -330,7 +331,8 @@ def test_a_sweep_hands_sigterm_on_and_then_resumes(start, tmp_path):
     process.terminate()
     process.join(60)
     (checkpoint,) = tmp_path.rglob("checkpoint.zip")
-    assert process.exitcode == 143 and 0 < info(checkpoint)["timesteps"] < 400 and not list(tmp_path.rglob("failure.txt"))
+    assert process.exitcode == 143 and 0 < info(checkpoint)["timesteps"] < 400
+    assert Manifest.read(checkpoint.parents[2]).failure is None
     with pytest.raises(SystemExit, match="other settings"):
         main([*arguments, "-n", "8"])
     main(arguments)

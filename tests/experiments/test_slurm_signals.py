@@ -1,7 +1,6 @@
 """What a job does when Slurm stops it. `test_slurm.py` does the same on a real cluster."""
 
 import signal
-from types import SimpleNamespace
 
 import pytest
 
@@ -22,14 +21,24 @@ PREEMPTED = "PreemptTime=2026-01-01T00:00:00"
     ],
 )
 def test_sigterm_saves_and_only_a_preemption_requeues(state, events, goes_on, tmp_path, monkeypatch):
-    def train(processes):
-        signal.raise_signal(signal.SIGTERM)
-        with open(tmp_path / "events", "a") as log:
-            print("saved" if processes.stopped else "trained on", file=log)
-        return "the sweep was stopped"
+    class Worker:
+        stopped = False
+
+        def __init__(self, job):
+            pass
+
+        def stop(self):
+            self.stopped = True
+
+        def wait(self):
+            signal.raise_signal(signal.SIGTERM)
+            with open(tmp_path / "events", "a") as log:
+                print("saved" if self.stopped else "trained on", file=log)
+            return "the sweep was stopped"
 
     fake_slurm.install(tmp_path, monkeypatch, state)
-    task, before = _Task(SimpleNamespace(run=train)), signal.signal(signal.SIGTERM, lambda *args: None)  # As submitit does
+    monkeypatch.setattr("sb3_visgen.experiments.sweeps.slurm.Worker", Worker)
+    task, before = _Task(None), signal.signal(signal.SIGTERM, lambda *args: None)  # As submitit does
     try:
         result = task()
     except SystemExit:

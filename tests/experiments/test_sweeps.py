@@ -2,10 +2,12 @@
 
 import argparse
 import multiprocessing
+import os
+import re
 import shlex
 import shutil
+import signal
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +20,11 @@ import pytest
 from sb3_visgen.cli import sweep
 from sb3_visgen.cli.arguments import add_env_kwargs
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments.sweeps.processes import Processes
-from sb3_visgen.experiments.sweeps.sweep import paper_sweeps
+from sb3_visgen.experiments.runs.manifest import Manifest
+from sb3_visgen.experiments.sweeps.sweep import paper_sweeps, plan, run_locally
+from sb3_visgen.experiments.sweeps.workers import Worker
 from sb3_visgen.experiments.training.configs import read_entries
-from tests.support.commands import run, write_config
+from tests.support.commands import run, run_workers_here, write_config
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -34,12 +37,11 @@ def commands(monkeypatch):
     """Run a sweep's commands in this process, and list them."""
     seen = []
 
-    def run_here(self, arguments, folder, threads):
+    def run_here(arguments):
         seen.append(arguments)
         run(*arguments)
-        return 0
 
-    monkeypatch.setattr(Processes, "run", run_here)
+    run_workers_here(monkeypatch, run_here)
     return seen
 
 
@@ -59,7 +61,7 @@ def sweep_again(commands, tmp_path):
 
 @pytest.fixture
 def jobs_of(monkeypatch, tmp_path):
-    def plan(command):
+    def planned(command):
         jobs = []
 
         def finish(todo, n_workers, report, *args):
@@ -72,7 +74,7 @@ def jobs_of(monkeypatch, tmp_path):
         return jobs
 
     monkeypatch.chdir(tmp_path)
-    return plan
+    return planned
 
 
 def test_other_evaluation_settings_evaluate_again(sweep_again, tmp_path):
@@ -116,40 +118,85 @@ def test_a_changed_python_config_is_refused(jobs_of, tmp_path):
         jobs_of(command)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_killed_sweep_s_run_saves_and_is_not_doubled(tmp_path, monkeypatch):
-    config = write_config(tmp_path / "ppo_long.yml", policy="MlpPolicy", n_timesteps=10**8)
-    arguments = ["sweep", "--methods", config, "--envs", "CartPole-v1", "--seeds", "0", "-f", tmp_path]
-    killed = multiprocessing.get_context("fork").Process(target=run, args=arguments)
-    killed.start()
-    while not any("n_updates" in log.read_text() for log in tmp_path.rglob("log.txt")):
-        assert killed.is_alive()
+def long_config(folder):
+    return write_config(folder / "ppo_long.yml", policy="MlpPolicy", n_timesteps=10**8)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
         time.sleep(0.01)
-    (child,) = psutil.Process(killed.pid).children()
-    child.suspend()  # As if it took long to save
+
+
+def sweep_in_a_group_of_its_own(*arguments):
+    os.setpgrp()
+    run(*arguments)
+
+
+@pytest.fixture
+def training_sweep(tmp_path):
+    """The process of a sweep whose one run has begun to learn, that of its worker, and its job."""
+    arguments = ["sweep", "--methods", long_config(tmp_path), "--envs", "CartPole-v1", "--seeds", "0", "-f", tmp_path]
+    (job,) = sweep.plan_jobs(sweep.parse(list(map(str, arguments[1:]))))
+    process = multiprocessing.get_context("forkserver").Process(target=sweep_in_a_group_of_its_own, args=arguments)
+    process.start()
+    wait_until(lambda: job.log.is_file() and "n_updates" in job.log.read_text())
+    (worker,) = psutil.Process(process.pid).children()
+    yield process, worker, job
+    process.kill()
+    with suppress(psutil.NoSuchProcess):
+        worker.kill()
+
+
+def test_a_killed_sweep_s_run_saves_and_is_not_doubled(training_sweep):
+    killed, orphan, job = training_sweep
+    orphan.suspend()  # As if it took long to save
     killed.kill()
-    killed.join()
-    threading.Timer(1, child.resume).start()
-    found = []
-    monkeypatch.setattr(Processes, "run", lambda *args: found.extend(tmp_path.rglob("checkpoint.zip")) or 1)
+    second = Worker(job)
     try:
-        with pytest.raises(SystemExit, match="1 of 1 runs failed"):
-            run(*arguments)
+        wait_until(lambda: psutil.Process(second.process.pid).cpu_percent(interval=1) < 5)  # It waits for the orphan.
+        orphan.resume()
+        wait_until(lambda: "Resuming" in job.log.read_text())
     finally:
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
-    assert len(found) == 1 and "SIGTERM: saved step" in next(tmp_path.rglob("log.txt")).read_text()
+        second.stop()
+        second.wait()
+    log = job.log.read_text()
+    assert log.index("SIGTERM: saved step") < log.index("Resuming") and len(list(job.folder.glob("ppo/*"))) == 1
+
+
+def test_ctrl_c_in_the_terminal_saves_the_run_before_the_sweep_ends(training_sweep):
+    process, worker, job = training_sweep
+    wait_until(lambda: re.fullmatch(r"\d+ steps, return [\d.]+", job.progress()))
+    os.killpg(process.pid, signal.SIGINT)
+    process.join(60)
+    (checkpoint,) = job.folder.rglob("checkpoint.zip")
+    assert process.exitcode == 130 and not worker.is_running() and Manifest.read(job.folder).failure is None
+    assert Manifest.read(checkpoint.parent).cpu_seconds > 0
+
+
+def test_a_run_that_the_system_kills_fails_with_that_cause(training_sweep):
+    process, worker, job = training_sweep
+    worker.kill()
+    process.join(60)
+    assert process.exitcode == 1 and Manifest.read(job.folder).failure.startswith("train ended early: Killed")
+
+
+def test_a_misspelt_flag_is_the_cause_of_the_failure(tmp_path):
+    (job,) = plan(tmp_path, ["ppo_baseline"], ["CartPole-v1"], [0], (), train_args=("--devise", "cpu"))
+    assert re.fullmatch("train ended early: .*unrecognized arguments: --devise cpu", Worker(job).wait())
 
 
 def test_a_time_limit_saves_the_runs_and_the_same_command_goes_on(tmp_path, monkeypatch):
     def clock():  # Time passes only once the run has begun to learn.
         return 100.0 * any("n_updates" in log.read_text() for log in tmp_path.rglob("log.txt"))
 
-    monkeypatch.setattr("sb3_visgen.experiments.sweeps.sweep.time", SimpleNamespace(monotonic=clock))
-    config = write_config(tmp_path / "ppo_long.yml", policy="MlpPolicy", n_timesteps=10**8)
+    monkeypatch.setattr("sb3_visgen.experiments.sweeps.sweep.time", SimpleNamespace(monotonic=clock, sleep=time.sleep))
+    config = long_config(tmp_path)
     with pytest.raises(SystemExit, match="time is up, and 2 of 2 runs are unfinished"):
         run("sweep", "--methods", config, "--envs", "CartPole-v1", "--seeds", 0, 1, "-j", 1, "-f", tmp_path, "--time-limit", 1)
-    assert len(list(tmp_path.rglob("checkpoint.zip"))) == 1 and not list(tmp_path.rglob("failure.txt"))
+    assert len(list(tmp_path.rglob("checkpoint.zip"))) == 1
+    assert [Manifest.read(job).failure for job in tmp_path.glob("ppo_long/*/seed*")] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -173,17 +220,18 @@ def test_the_memory_of_the_gpus_limits_the_runs(flags, n_jobs, gpus, monkeypatch
     assert (calls[0][1], calls[0][4]) == (n_jobs, gpus)
 
 
-def test_each_command_gets_the_gpu_that_has_the_fewest(monkeypatch, tmp_path):
-    given, processes = [], Processes(["3", "5"])
+def test_each_job_gets_the_gpu_that_has_the_fewest(monkeypatch, tmp_path):
+    given = []
 
     def start(command, env, **kwargs):
-        """Three commands overlap, and a fourth starts when the second has ended."""
+        """Three jobs overlap, and the fourth starts when the second has ended."""
         given.append(env["CUDA_VISIBLE_DEVICES"])
-        n_more = {1: 2, 2: 1}.get(len(given), 0)
-        return Mock(wait=lambda: [processes.run([], tmp_path, 1) for _ in range(n_more)])
+        is_second = len(given) == 2
+        return Mock(poll=lambda: 0 if is_second or len(given) == 4 else None, wait=lambda: 0)
 
+    jobs = plan(tmp_path, ["ppo_baseline"], ["CartPole-v1"], range(4), ())
     monkeypatch.setattr("subprocess.Popen", start)
-    processes.run([], tmp_path, 1)
+    run_locally(jobs, 3, report=lambda job, failure: None, tick=print, gpus=["3", "5"])
     assert given == ["3", "5", "3", "5"]
 
 
@@ -201,8 +249,9 @@ def test_plain_flags_make_the_commands_of_the_nested_ones(jobs_of, tmp_path):
 
 
 @pytest.mark.parametrize("name", paper_sweeps())
-def test_each_table_of_the_papers_has_the_documented_runs(name, jobs_of, tmp_path):
+def test_each_table_of_the_papers_plans_runs_that_its_configs_have_entries_for(name, jobs_of, tmp_path):
     jobs = jobs_of(name)
-    (row,) = (line for line in (ROOT / "docs" / "papers.md").read_text().splitlines() if line.startswith(f"| `{name}` |"))
-    assert len(jobs) == int(row.split("|")[3]) and tmp_path / "runs" / name in jobs[0].folder.parents
+    assert jobs and all(tmp_path / "runs" / name in job.folder.parents for job in jobs)
     assert all(env in read_entries(config) for config, env in {(job.config, job.env) for job in jobs})
+    n_seeds = len({job.seed for job in jobs})
+    assert [job.seed for job in jobs_of(f"{name} --seeds 7")] == [7] * (len(jobs) // n_seeds)

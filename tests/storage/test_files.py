@@ -1,10 +1,12 @@
 """Files are written whole, and a place that cannot take them is found before the work."""
 
 import resource
+import threading
+from contextlib import ExitStack
 
 import pytest
 
-from sb3_visgen.storage.files import atomic_write, check_writable, discard
+from sb3_visgen.storage.files import atomic_write, check_writable, discard_drafts, sole_writer
 
 
 def test_two_writers_of_one_file_do_not_mix(tmp_path):
@@ -18,12 +20,30 @@ def test_two_writers_of_one_file_do_not_mix(tmp_path):
     assert path.read_text() == "first" and list(tmp_path.iterdir()) == [path]
 
 
-def test_discard_takes_the_drafts_of_that_file_alone(tmp_path):
-    kept = {"a [1].b.zip", ".a [1].b.0123abcd.draft.zip", ".a 1.0123abcd.draft.zip"}
-    for name in {"a [1].zip", ".a [1].draft.zip", ".a [1].0123abcd.draft.zip"} | kept:
+def test_only_the_drafts_of_that_file_are_discarded(tmp_path):
+    kept = {"a [1].zip", ".a [1].draft.zip", ".a [1].b.0123abcd.draft.zip", ".a 1.0123abcd.draft.zip"}
+    for name in {".a [1].0123abcd.draft.zip"} | kept:
         (tmp_path / name).touch()
-    discard(tmp_path / "a [1].zip")
+    discard_drafts(tmp_path / "a [1].zip")
     assert {path.name for path in tmp_path.iterdir()} == kept
+
+
+def test_a_second_writer_of_a_folder_is_refused_unless_it_waits(tmp_path):
+    with ExitStack() as first:
+        first.enter_context(sole_writer(tmp_path))
+        with pytest.raises(FileExistsError, match="Another process is at work"), sole_writer(tmp_path):
+            pass
+        waiting = threading.Thread(target=write_as_sole_writer, args=[tmp_path])
+        waiting.start()
+        waiting.join(0.2)
+        assert not (tmp_path / "second").exists()
+    waiting.join()
+    assert [file.name for file in tmp_path.iterdir()] == ["second"]
+
+
+def write_as_sole_writer(folder):
+    with sole_writer(folder, patience=30):
+        (folder / "second").touch()
 
 
 @pytest.mark.parametrize(

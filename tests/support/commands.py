@@ -1,8 +1,11 @@
 """Run the commands, with tiny configs."""
 
+from types import SimpleNamespace
+
 import yaml
 
 from sb3_visgen.cli import main
+from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.training.configs import shipped_configs
 
 COLLECT = "VisGen/Collect-v0"
@@ -30,3 +33,13 @@ def tiny_settings(name, entry):
     if name.startswith("reduced"):
         small.append("callback:[]")  # It would compile for a minute.
     return small + ["initial_updates:0"] * ("initial_updates" in entry) + ["soda:{'batch_size':2}"] * ("soda" in entry)
+
+
+def run_workers_here(monkeypatch, run_command=main):
+    """Make a sweep do each job in this process, with `run_command` for its commands."""
+
+    def start(job, gpu):
+        failure = None if job.run(run_command) else Manifest.read(job.folder).failure
+        return SimpleNamespace(job=job, gpu=gpu, process=SimpleNamespace(poll=lambda: 0), wait=lambda: failure)
+
+    monkeypatch.setattr("sb3_visgen.experiments.sweeps.sweep.Worker", start)

@@ -22,10 +22,10 @@ from sb3_visgen.evaluation.sources import default_n_envs, is_benchmark
 from sb3_visgen.experiments.evaluating.analyses import analyse
 from sb3_visgen.experiments.evaluating.result_files import choose_files, make_room_for
 from sb3_visgen.experiments.runs.agents import Agent
-from sb3_visgen.experiments.runs.own_files import record_as_own, sha256_of
+from sb3_visgen.experiments.runs.manifest import record_files
 from sb3_visgen.methods import MonteCarloPredictor
 from sb3_visgen.observations.spec import find_image_keys
-from sb3_visgen.storage.files import atomic_write, check_writable, write_text
+from sb3_visgen.storage.files import atomic_write, check_writable, sha256_of, write_text
 
 # The room that must be free before an evaluation begins
 _FILE_BYTES, _VIDEO_BYTES = 2**20, 20 * 2**20
@@ -52,21 +52,12 @@ class EvalOptions:
     background_ids: Sequence[int] | None = None
 
 
-def env_of(agent: Agent, env_id: str | None, env_kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The env that was asked for, or else the run's, with the run's arguments if it is the same."""
-    env_id = env_id or agent.env_id
-    if env_id is None:
-        raise ValueError(f"{agent.model_path} is not in a run folder, so name its environment with --env.")
-    is_benchmark(env_id)  # It refuses a misspelt one.
-    return env_id, {**(agent.env_kwargs if env_id == agent.env_id else {}), **env_kwargs}
-
-
 class _Plan:
     """What to play: a benchmark's splits, or else the env itself and its shifted versions."""
 
     def __init__(self, agent: Agent, options: EvalOptions) -> None:
         self._agent = agent
-        self.env_id, self.env_kwargs = env_of(agent, options.env, options.env_kwargs)
+        self.env_id, self.env_kwargs = agent.choose_env(options.env, options.env_kwargs)
         self.shifts = shift_grid(options.shifts or (() if is_benchmark(self.env_id) else SHIFTS), options.strengths)
         given = {"backgrounds": options.backgrounds, "mask": options.mask, "background_ids": options.background_ids}
         self.shift_options = {name: value for name, value in given.items() if value is not None}
@@ -112,14 +103,23 @@ def _describe(agent: Agent, model: Any) -> dict[str, Any]:
 def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationResult, list[Path]]:
     """Return the result and the files written. The JSON comes last, so that its presence means that all are there."""
     plan = _Plan(agent, options)
-    kinds = [f"mc{options.mc_samples}"] * bool(options.mc_samples) + ["shifts"] * bool(options.shifts)
+    kinds = []
+    if options.mc_samples:
+        kinds.append(f"mc{options.mc_samples}")
+    if options.shifts:
+        kinds.append("shifts")
     names = choose_files(agent.output, kinds, plan.env_id, agent.env_id)
     table, video, frames, episodes, figure_file, numbers_file = names
 
     model = agent.load(options.device)
     has_images = bool(find_image_keys(model.observation_space, env_layout(model, agent.layout).get("image_keys")))
     films, analyses = options.video and has_images, options.analyses and has_images
-    files = [table, *[video, frames] * films, *[figure_file, numbers_file] * analyses, episodes]
+    files = [table]
+    if films:
+        files += [video, frames]
+    if analyses:
+        files += [figure_file, numbers_file]
+    files.append(episodes)
     for file in files:
         check_writable(file, _VIDEO_BYTES if file == video else _FILE_BYTES)
     predictor = MonteCarloPredictor(model, options.mc_samples) if options.mc_samples else model
@@ -129,9 +129,8 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
 
     common: dict[str, Any] = {"deterministic": not options.stochastic, "seed": options.seed}
     common["vec_normalize"] = agent.load_statistics()
-    result = evaluate_generalization(
-        predictor, sources, options.episodes, video_length=VIDEO_LENGTH * films, **common, **agent.layout
-    )
+    video_length = VIDEO_LENGTH if films else 0
+    result = evaluate_generalization(predictor, sources, options.episodes, video_length=video_length, **common, **agent.layout)
     result.settings |= {"env": plan.env_id, "env_kwargs": plan.env_kwargs, "mc_samples": options.mc_samples}
     result.settings |= {"shifts": bool(options.shifts), "shift_options": plan.shift_options, **_describe(agent, model)}
     make_room_for(result, names, files)
@@ -152,6 +151,5 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
             figure.savefig(draft, dpi=90)
         write_text(numbers_file, json.dumps(numbers, indent=1) + "\n")
     result.save(episodes)
-    for file in files:
-        record_as_own(file)
+    record_files(agent.output, files)
     return result, files

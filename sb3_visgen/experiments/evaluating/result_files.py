@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sb3_visgen.evaluation import GeneralizationResult
-from sb3_visgen.experiments.runs.own_files import make_room, own_files, set_aside
+from sb3_visgen.experiments.runs.manifest import Manifest
+from sb3_visgen.experiments.runs.replacing import make_room, set_aside
+from sb3_visgen.storage.settings import changed_settings
 
 RESULTS = "generalization"
 
@@ -20,7 +22,7 @@ class ResultFiles(NamedTuple):
     analysis_numbers: Path
 
     @classmethod
-    def named(cls, folder: Path, stem: str = RESULTS) -> "ResultFiles":
+    def named(cls, folder: Path, stem: str) -> "ResultFiles":
         table, video, frames, episodes = (folder / f"{stem}.{suffix}" for suffix in ("csv", "mp4", "png", "json"))
         return cls(table, video, frames, episodes, folder / "analysis.png", folder / "analysis.json")
 
@@ -47,7 +49,8 @@ def choose_files(folder: Path, kinds: list[str], env_id: str, trained_on: str | 
 
 def _covers(result: GeneralizationResult, earlier: GeneralizationResult) -> bool:
     """Whether it has played all the episodes of the earlier one, with the same model and settings."""
-    if json.loads(json.dumps(result.settings, default=str)) != earlier.settings:
+    as_stored = json.loads(json.dumps(result.settings, default=str))
+    if changed_settings(earlier.settings, as_stored):
         return False
     return all(name in result and len(result[name].returns) >= len(split.returns) for name, split in earlier.items())
 
@@ -58,13 +61,16 @@ def make_room_for(result: GeneralizationResult, files: ResultFiles, to_write: li
     if earlier is not None and _covers(result, earlier):
         make_room(to_write)
     else:
-        own = own_files(files.episodes.parent)
-        set_aside([*to_write, *(picture for picture in (files.video, files.frames) if picture in own)])
+        recorded = Manifest.read(files.episodes.parent).files
+        pictures = [file for file in (files.video, files.frames) if file.name in recorded]
+        set_aside([*to_write, *pictures])
 
 
 def retire_results(folder: Path) -> None:
     """Set aside the results of a model that has been replaced, so that none passes for the new one's."""
-    files, usual = own_files(folder), ResultFiles.named(folder)
-    if usual.episodes not in files and _read(usual.episodes) is not None:  # It is from before files were recorded.
-        files += usual
-    set_aside(files)
+    names = [name for name in Manifest.read(folder).files if name.startswith((RESULTS, "analysis."))]
+    if not names:
+        return
+    set_aside(folder / name for name in names)
+    with Manifest.editing(folder) as manifest:
+        manifest.files = {name: digest for name, digest in manifest.files.items() if name not in names}

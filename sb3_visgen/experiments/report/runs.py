@@ -17,9 +17,9 @@ from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
-from sb3_visgen.experiments.runs.own_files import EARLIER, sha256_of
-from sb3_visgen.experiments.sweeps.job import FAILURE_FILE, JOB_FILE
-from sb3_visgen.storage.files import walk_files
+from sb3_visgen.experiments.runs.manifest import Manifest
+from sb3_visgen.experiments.runs.replacing import SET_ASIDE
+from sb3_visgen.storage.files import sha256_of, walk_files
 
 # The settings of `eval`, beyond those that `Run.setup` spells out, which change what is measured
 _EVAL_SETTINGS = ("wrappers", "layout", "shift_options")
@@ -117,66 +117,86 @@ def _read_result(file: Path, agent: Agent | None, name: str) -> Run:
     return run
 
 
-def _open_run(folder: Path, evaluate: bool) -> Agent:
-    if not any(folder.glob("*/args.yml")):
+def _open_run(manifest: Manifest, evaluate: bool) -> Agent:
+    if not manifest.has_settings:
         raise LookupError("unfinished: it stopped before training")
-    agent = Agent.find(folder)
-    if not agent.model_path.is_file():
+    agent = Agent.find(manifest.folder)
+    if not manifest.is_finished:
         raise LookupError("unfinished: it has no final model")
     read_model_data(agent.model_path)
-    if evaluate and not (folder / f"{RESULTS}.json").is_file():
-        print(f"Evaluating {folder}", flush=True)
+    if evaluate and not (manifest.folder / f"{RESULTS}.json").is_file():
+        print(f"Evaluating {manifest.folder}", flush=True)
         evaluate_agent(agent, EvalOptions(analyses=True))
     return agent
 
 
-def _is_zoo_run(folder: Path) -> bool:
-    """The zoo names a run after its env, and first makes a folder of that name in it."""
-    return any(folder.name.startswith(f"{path.name}_") for path in folder.iterdir() if path.is_dir())
+class _Search:
+    """Gathers the results under ``root``, and the state of each folder or file that gives none."""
+
+    def __init__(self, root: Path, evaluate: bool) -> None:
+        self._root, self._evaluate = root, evaluate
+        self.runs: list[Run] = []
+        self.problems: dict[Path, str] = {}
+
+    @contextmanager
+    def noting_failure(self, place: Path) -> Iterator[None]:
+        """Whatever is wrong with one run must not cost the report of the others."""
+        try:
+            yield
+        except Exception as error:
+            state = str(error) if type(error) is LookupError else f"broken: {error}"
+            self.problems[place] = state.replace(f"{self._root}{os.sep}", "")
+
+    def add_run(self, manifest: Manifest) -> None:
+        agent = _open_run(manifest, self._evaluate)
+        found = [run for run in self._results_in(manifest.folder, agent) if run.env == agent.env_id]
+        self.runs += found
+        if not found:
+            self.problems.setdefault(manifest.folder, "not evaluated: run `sb3-visgen eval` on it")
+
+    def add_results_of_a_model_file(self, folder: Path) -> None:
+        name = self._root.resolve().name if folder == self._root else folder.relative_to(self._root).as_posix()
+        self.runs += self._results_in(folder, None, name.removesuffix("_eval") or name)
+
+    def add_job(self, job: Manifest) -> None:
+        """Call this once its runs have been added."""
+        inside = [place for place in self.problems if job.folder in place.parents]
+        if any(job.folder in run.folder.parents for run in self.runs):
+            for place in inside:
+                if self.problems[place].startswith("unfinished"):  # Its earlier attempts are history.
+                    del self.problems[place]
+        elif job.failure is not None:
+            for place in inside:
+                del self.problems[place]
+            self.problems[job.folder] = f"failed: {job.failure}"
+        elif not inside:
+            self.problems[job.folder] = "unfinished: it has not started"
+
+    def _results_in(self, folder: Path, agent: Agent | None, name: str = "") -> list[Run]:
+        found = []
+        for file in sorted(folder.glob(f"{RESULTS}*.json")):
+            with self.noting_failure(folder if file.stem == RESULTS else file):
+                found.append(_read_result(file, agent, name))
+            if SET_ASIDE in file.stem:  # That it is stale or broken is why it was set aside.
+                self.problems.pop(file, None)
+        return found
 
 
 def find_runs(root: Path, evaluate: bool) -> tuple[list[Run], list[tuple[str, str]]]:
     """The results of runs and model files, and the name and state of whatever has none."""
-    files = list(walk_files(root))
-    # A run that was killed early has monitor files only, and a job that failed early has no run folder at all.
-    trained = {file.parents[1] for file in files if file.name == "args.yml" and file.parent != root}
-    trained |= {file.parent for file in files if file.match("*monitor.csv") and _is_zoo_run(file.parent)}
-    evaluated = {file.parent for file in files if file.match(f"{RESULTS}*.json")}
-    jobs = {file.parent for file in files if file.name == JOB_FILE}
-    runs: list[Run] = []
-    problems: dict[Path, str] = {}
-
-    @contextmanager
-    def noting_failure(place: Path) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Whatever is wrong with one run must not cost the report of the others.
-            problems[place] = str(error) if type(error) is LookupError else f"broken: {error}".replace(f"{root}{os.sep}", "")
-
-    for folder in sorted(trained | evaluated):
-        with noting_failure(folder):
-            agent = _open_run(folder, evaluate) if folder in trained else None
-            name = "" if agent else (root.resolve().name if folder == root else folder.relative_to(root).as_posix())
-            found = []
-            for file in sorted(folder.glob(f"{RESULTS}*.json")):
-                with noting_failure(folder if file.stem == RESULTS else file):
-                    found.append(_read_result(file, agent, name.removesuffix("_eval") or name))
-                if EARLIER in file.stem:  # That it is stale or broken is why it was set aside.
-                    problems.pop(file, None)
-            runs += (found := [run for run in found if agent is None or run.env == agent.env_id])
-            if agent and not found:
-                problems.setdefault(folder, "not evaluated: run `sb3-visgen eval` on it")
-    for job in sorted(jobs):
-        if any(job in run.folder.parents for run in runs):  # Its earlier attempts are history.
-            attempts = [
-                folder for folder, state in problems.items() if job in folder.parents and state.startswith("unfinished")
-            ]
-            problems = {folder: state for folder, state in problems.items() if folder not in attempts}
-        elif (job / FAILURE_FILE).is_file():
-            problems = {folder: state for folder, state in problems.items() if job not in folder.parents}
-            problems[job] = f"failed: {(job / FAILURE_FILE).read_text(encoding='utf-8').strip()}"
-        elif not any(job in folder.parents for folder in problems):
-            problems[job] = "unfinished: it has not started"
-    if not runs and not problems:
+    folders = {root / parent for file in walk_files(root) for parent in file.relative_to(root).parents}
+    search, jobs = _Search(root, evaluate), []
+    for folder in sorted(folders):
+        with search.noting_failure(folder):
+            manifest = Manifest.read(folder)
+            if manifest.job is not None:
+                jobs.append(manifest)
+            if manifest.env_name is not None:
+                search.add_run(manifest)
+            else:
+                search.add_results_of_a_model_file(folder)
+    for job in jobs:
+        search.add_job(job)
+    if not search.runs and not search.problems:
         raise FileNotFoundError(f"{root} holds no run of the zoo or of a sweep, and no result of `sb3-visgen eval`.")
-    return runs, [(folder.relative_to(root).as_posix(), state) for folder, state in sorted(problems.items())]
+    return search.runs, [(place.relative_to(root).as_posix(), state) for place, state in sorted(search.problems.items())]

@@ -21,14 +21,15 @@ from sb3_visgen.adapters.statistics import NO_STATISTICS, Normalization
 from sb3_visgen.envs.shift import as_env
 from sb3_visgen.envs.vec_layers import complete
 from sb3_visgen.evaluation.matching import vectorize
+from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.runs.algorithms import algorithm_of
 from sb3_visgen.experiments.runs.gym_files import gym_spaces, load_statistics
+from sb3_visgen.experiments.runs.manifest import ROBUSTIFY_FILE, Manifest
 from sb3_visgen.experiments.runs.settings import read_settings
 from sb3_visgen.experiments.runs.user_code import WrapperSpec, env_factory, load_wrappers
 from sb3_visgen.observations.spec import find_image_keys
 from sb3_visgen.storage.files import atomic_write
 
-_ROBUST_FILE = "robustify.json"
 # What the zoo writes in a run's inner folder
 _SETTINGS_FILES, _STATISTICS_FILE = ("args.yml", "config.yml", "command.txt"), "vecnormalize.pkl"
 
@@ -61,19 +62,18 @@ class Agent:
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
         folder = path if path.is_dir() else path.parent
-        settings = next((file.parent for file in sorted(folder.glob("*/args.yml"))), None)
-        if settings is None and path.is_dir():
+        manifest = Manifest.read(folder)
+        if not manifest.has_settings and path.is_dir():
             raise FileNotFoundError(f"{path} is no run of the zoo, such as logs/ppo/VisGen-Collect-v0_1, and no model file.")
-        if settings is None:
+        if not manifest.has_settings:
             return cls(path, folder / f"{path.stem}_eval")
-        final = folder / f"{settings.name}.zip"
-        model_path = final if path.is_dir() else path
-        statistics = settings / _STATISTICS_FILE
+        model_path = manifest.model if path.is_dir() else path
+        statistics = manifest.settings_folder / _STATISTICS_FILE
         return cls(
             model_path,
-            folder if model_path == final else folder / f"{path.stem}_eval",
-            read_settings(settings / "args.yml"),
-            read_settings(settings / "config.yml"),
+            folder if model_path == manifest.model else folder / f"{path.stem}_eval",
+            read_settings(manifest.settings_folder / "args.yml"),
+            read_settings(manifest.settings_folder / "config.yml"),
             statistics if statistics.is_file() else None,
         )
 
@@ -88,13 +88,22 @@ class Agent:
     @property
     def method(self) -> str:
         name = Path(self.args.get("conf_file") or self.args.get("algo") or self.model_path).stem
-        return f"{name}+robustify" if (self.model_path.parent / _ROBUST_FILE).is_file() else name
+        return f"{name}+robustify" if (self.model_path.parent / ROBUSTIFY_FILE).is_file() else name
 
     @property
     def robustify_settings(self) -> dict[str, Any]:
         """Those with which ``robustify`` made this run. Any other agent has none."""
-        file = self.output / _ROBUST_FILE
+        file = self.output / ROBUSTIFY_FILE
         return json.loads(file.read_bytes()) if file.is_file() else {}
+
+    def choose_env(self, env_id: str | None, env_kwargs: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """The env that was asked for, or else the run's, with the run's arguments if it is the same."""
+        env_id = env_id or self.env_id
+        if env_id is None:
+            raise ValueError(f"{self.model_path} is not in a run folder, so name its environment with --env.")
+        is_benchmark(env_id)  # It refuses a misspelt one.
+        trained_with = self.env_kwargs if env_id == self.env_id else {}
+        return env_id, trained_with | env_kwargs
 
     def load(self, device: str = "auto") -> BaseAlgorithm:
         if not self.model_path.is_file():
@@ -133,7 +142,7 @@ class Agent:
                 for part, source in (sources | {_STATISTICS_FILE: original.statistics}).items():
                     if source is not None and source.is_file():
                         shutil.copyfile(source, stack.enter_context(atomic_write(self.output / name / part)))
-                draft = stack.enter_context(atomic_write(self.output / _ROBUST_FILE))
+                draft = stack.enter_context(atomic_write(self.output / ROBUSTIFY_FILE))
                 draft.write_text(json.dumps({"format": 1, **settings}, indent=1) + "\n", encoding="utf-8")
             file.replace(self.model_path)
 
@@ -145,22 +154,23 @@ class Agent:
 
         ``shift`` goes between the two, unless it is the run's wrappers that make the image.
         """
-        make, (own, own_vectorised) = partial(env_factory(env_id), **env_kwargs), load_wrappers(self.wrappers)
+        make = partial(env_factory(env_id), **env_kwargs)
+        env_wrappers, vec_wrappers = load_wrappers(self.wrappers)
         run_wrapper = get_wrapper_class(self.config)
         venv: Any = as_env(make())
-        if isinstance(venv, VecEnv) and (own or run_wrapper):
+        if isinstance(venv, VecEnv) and (env_wrappers or run_wrapper):
             venv.close()
             raise ValueError(f"{env_id} makes a VecEnv, which cannot go in the wrappers of a plain env. Let it make one env.")
         if not isinstance(venv, VecEnv):
             envs = [venv, *(as_env(make()) for _ in range(n_envs - 1))]
-            envs = [_wrap(env if is_wrapped(env, Monitor) else Monitor(env), own) for env in envs]
+            envs = [_wrap(env if is_wrapped(env, Monitor) else Monitor(env), env_wrappers) for env in envs]
             if shift is not None and (self.layout.get("image_keys") or find_image_keys(envs[0].observation_space)):
                 envs, shift = list(map(shift, envs)), None
-            venv = vectorize([_wrap(env, [run_wrapper]) for env in envs], None if own_vectorised else model)
+            venv = vectorize([_wrap(env, [run_wrapper]) for env in envs], None if vec_wrappers else model)
         # A native pool cannot seed each episode, and changes nothing else.
         names = self.config.get("vec_env_wrapper") or []
         names = [name for name in (names if isinstance(names, list) else [names]) if "native_pool" not in str(name)]
-        venv = _wrap(complete(venv), [*own_vectorised, get_wrapper_class({"env_wrapper": names}), shift])
+        venv = _wrap(complete(venv), [*vec_wrappers, get_wrapper_class({"env_wrapper": names}), shift])
         # The shapes alone do not always tell how the zoo stacked. Its normalisation would have to come first, though.
         n_stack = self.config.get("frame_stack")
         if n_stack and self.statistics is None and not is_vecenv_wrapped(venv, VecFrameStack):

@@ -1,27 +1,39 @@
 """One run of a sweep: its folder, and the commands that are left to finish it."""
 
 import json
-import os
-import re
-from collections.abc import Iterator, Sequence
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from sb3_visgen.adapters.model_files import read_model_data
+from sb3_visgen.adapters.model_files import check_whole
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
-from sb3_visgen.experiments.sweeps.processes import LOG_FILE, Processes, wait_for_orphans
-from sb3_visgen.experiments.sweeps.steps import DEFAULT_EPISODES, Steps
-from sb3_visgen.experiments.training.checkpoint import CHECKPOINT_FILE
+from sb3_visgen.experiments.runs.manifest import Manifest, manifests_in
+from sb3_visgen.experiments.sweeps.steps import Step, check_copy, evaluation_left, step_name, without_analyses
 from sb3_visgen.experiments.training.configs import algo_of, find_entry, read_entries
-from sb3_visgen.storage.files import write_text
-from sb3_visgen.storage.settings import stable_repr
+from sb3_visgen.storage.settings import check_same_settings, stable_repr
 
-JOB_FILE = "job.json"
-FAILURE_FILE = "failure.txt"
 _MC_SAMPLES = 10
+
+
+def _failure_of(run_command: Callable[[list[str]], None], arguments: list[str]) -> str | None:
+    """Run a command, and return the cause if it fails. The exit that a signal causes goes through."""
+    try:
+        run_command(arguments)
+    except SystemExit as stop:
+        if isinstance(stop.code, str):
+            print(stop.code, file=sys.stderr)
+            return stop.code
+        if stop.code:
+            raise
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -43,106 +55,99 @@ class Job:
         return f"{self.config.stem} {self.env} seed {self.seed}"
 
     @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def _runs(self) -> list[Manifest]:
+        """The zoo puts them in a folder for the algorithm. An attempt that left no checkpoint keeps its own."""
+        return [run for algorithm in manifests_in(self.folder) for run in manifests_in(algorithm.folder)]
+
+    @property
     def trained_run(self) -> Path | None:
-        """The run folder, once the zoo has written its final model. Attempts that left no checkpoint keep their own."""
-        runs = (file.parents[1] for file in sorted(self.folder.glob("*/*/*/args.yml")))
-        return next((run for run in runs if (run / f"{run.name.rpartition('_')[0]}.zip").is_file()), None)
+        """The run folder, once training has finished."""
+        return next((run.folder for run in self._runs() if run.is_finished and not run.is_robust_copy), None)
 
     @property
     def finished(self) -> bool:
         """It raises if what is there cannot be used, or was made with other settings."""
         if (run := self.trained_run) is not None:
-            self._check_models(Agent.find(run))
-        return next(self._commands(), None) is None
+            agent, advice = Agent.find(run), "Move its folder away to make it again."
+            check_whole(agent.model_path, advice)
+            robust = agent.robust_copy().model_path
+            if self.robustify_args is not None and robust.is_file():
+                check_whole(robust, advice)
+                check_copy(Manifest.read(self.folder), robust, list(self.robustify_args))
+        return next(self._steps_left(), None) is None
 
-    def _check_models(self, agent: Agent) -> None:
-        robust = agent.robust_copy().model_path
-        has_copy = self.robustify_args is not None and robust.is_file()
-        for model in [agent.model_path, robust][: 1 + has_copy]:
-            try:
-                read_model_data(model)
-            except ValueError as error:
-                raise ValueError(f"{error}. Move its folder away to make it again.") from error
-        if has_copy:
-            Steps(self.folder).check_copy(robust, list(self.robustify_args or ()))
-
-    def _commands(self) -> Iterator[tuple[list[str], list[str], Path | None]]:
-        """
-        The commands that are left, each with the options to record and the file that it writes last.
-
-        Each is decided only when those before it have run.
-        """
+    def _steps_left(self) -> Iterator[Step]:
+        """Each is decided only when those before it have run."""
         if self.trained_run is None:
             names = ["--algo", algo_of(self.config), "-conf", str(self.config), "--env", self.env, "--seed", str(self.seed)]
             options = ["-f", str(self.folder), "--resume", "--eval-freq", "-1", "--num-threads", str(self.threads)]
-            yield ["train", *names, *options], list(self.train_args), None
+            yield Step(["train", *names, *options], list(self.train_args))
         run = self.trained_run
         assert run is not None, "Training ended well, but left no model."
-        yield from self._evaluation(run / f"{RESULTS}.json", self.eval_args)
+        yield from self._evaluation(run / f"{RESULTS}.json", list(self.eval_args))
         if self.monte_carlo:
-            options = [*(option for option in self.eval_args if option != "--analyses"), "--mc-samples", str(_MC_SAMPLES)]
+            options = [*without_analyses(self.eval_args), "--mc-samples", str(_MC_SAMPLES)]
             yield from self._evaluation(run / f"{RESULTS}_mc{_MC_SAMPLES}.json", options)
         if self.robustify_args is not None:
             robust = Agent.find(run).robust_copy()
             if not robust.model_path.is_file():
-                yield ["robustify", str(run), "--seed", str(self.seed)], list(self.robustify_args), robust.model_path
-            yield from self._evaluation(robust.output / f"{RESULTS}.json", self.eval_args)
+                yield Step(["robustify", str(run), "--seed", str(self.seed)], list(self.robustify_args), robust.model_path)
+            yield from self._evaluation(robust.output / f"{RESULTS}.json", list(self.eval_args))
 
-    def _evaluation(self, output: Path, options: Sequence[str]) -> Iterator[tuple[list[str], list[str], Path]]:
-        options = ["--episodes", str(self.episodes or DEFAULT_EPISODES), *options]
-        if not Steps(self.folder).is_evaluated(output, options, self.episodes):
-            yield ["eval", str(output.parent)], options, output
+    def _evaluation(self, output: Path, options: list[str]) -> Iterator[Step]:
+        if step := evaluation_left(Manifest.read(self.folder), output, options, self.episodes):
+            yield step
+
+    def _training_settings(self) -> dict[str, Any]:
+        """As JSON stores them."""
+        settings = {"method": self.config.stem, "env": self.env, "seed": self.seed, "train_args": self.train_args}
+        key, settings["config"] = find_entry(self.config, self.env)
+        # Only the training process can tell whether the env is an Atari game.
+        if key.strip().lower() == "default" and not self.env.startswith("VisGen/"):
+            settings["atari"] = read_entries(self.config).get("atari")
+        return json.loads(json.dumps(settings, default=stable_repr))
 
     def register(self) -> None:
         """Record the settings, or refuse a folder whose model was trained with others."""
-        settings = {"method": self.config.stem, "env": self.env, "seed": self.seed, "train_args": list(self.train_args)}
-        key, settings["config"] = find_entry(self.config, self.env)
-        if key.strip().lower() == "default":  # Only the training process can tell whether the env is an Atari game.
-            settings["atari"] = None if self.env.startswith("VisGen/") else read_entries(self.config).get("atari")
-        path, text = self.folder / JOB_FILE, json.dumps({"format": 1, **settings}, indent=1, default=stable_repr)
-        has_model = self.trained_run is not None or any(self.folder.glob(f"*/*/{CHECKPOINT_FILE}"))
-        if has_model and path.is_file():
-            then, now = json.loads(path.read_bytes()), json.loads(text)
-            if changed := [name for name, value in then.items() if value not in (None, now.get(name))]:
-                raise ValueError(
-                    f"{self.folder} holds a run with other settings (see {' and '.join(changed)} in its {JOB_FILE}). "
-                    "Choose another folder."
-                )
-        write_text(path, text + "\n")
+        settings = self._training_settings()
+        has_model = any(run.is_finished or run.checkpoint.is_file() for run in self._runs())
+        with Manifest.editing(self.folder) as manifest:
+            if has_model and manifest.job is not None:
+                recorded = {name: value for name, value in manifest.job.items() if value is not None}
+                check_same_settings(self.folder, settings | recorded, settings, "Choose another folder.")
+            manifest.job = settings
 
-    def run(self, processes: Processes) -> str | None:
-        """Do what is left to do, and return the reason if that fails."""
-        try:
-            with FileLock(self.folder / ".lock", timeout=0):
-                wait_for_orphans(self.folder)
-                (self.folder / FAILURE_FILE).unlink(missing_ok=True)
-                for command, options, output in self._commands():
-                    status = processes.run([*command, *options], self.folder, self.threads)
-                    if status == 0 and output is not None:
-                        Steps(self.folder).record(output, options)
-                    if processes.stopped:
-                        return "the sweep was stopped"
-                    if status != 0:
-                        failure = f"{command[0]} ended with status {status}: {self._log_tail().splitlines()[-1]}"
-                        write_text(self.folder / FAILURE_FILE, failure + "\n")
-                        return failure
-                return None
-        except Timeout:
-            return "another sweep is running it"
+    def run(self, run_command: Callable[[list[str]], None]) -> bool:
+        """Do what is left to do, and return whether that went well. If not, the manifest has the cause."""
+        for step in self._steps_left():
+            with Manifest.editing(self.folder) as manifest:
+                manifest.doing, manifest.failure = step.command[0], None
+            if cause := _failure_of(run_command, [*step.command, *step.options]):
+                self.record_failure(cause)
+                return False
+            with Manifest.editing(self.folder) as manifest:
+                manifest.doing = None
+                if step.output is not None:
+                    manifest.steps[step_name(step.output)] = step.options
+        return True
 
-    def _log_tail(self) -> str:
-        with open(self.folder / LOG_FILE, "rb") as log:
-            log.seek(max(log.seek(0, os.SEEK_END) - 4000, 0))
-            return log.read().decode(errors="replace").strip() or "no output"
+    def record_failure(self, cause: str) -> str:
+        """Return the line that says which command failed, and why."""
+        command = Manifest.read(self.folder).doing or "its process"
+        failure = " ".join(f"{command} ended early: {cause}".split())
+        with suppress(OSError), Manifest.editing(self.folder) as manifest:  # The cause may be a full disk.
+            manifest.doing, manifest.failure = None, failure
+        return failure
 
     def progress(self) -> str:
-        """The latest step count and return in the log, while it runs."""
-        if not (self.folder / LOG_FILE).is_file():
+        """How far its current command has come."""
+        command = Manifest.read(self.folder).doing
+        if command is None:
             return "waiting"
-        log = self._log_tail()
-        values = dict(re.findall(r"(total_timesteps|ep_rew_mean) *\| *(\S+)", log))
-        if distilled := re.match(r"robustify: *(\d+%)", log.splitlines()[-1]):
-            return f"robustifying, {distilled[1]}"
-        if self.trained_run is not None:
+        if command == "eval":
             return "evaluating"
-        return f"{values['total_timesteps']} steps, return {values['ep_rew_mean']}" if len(values) == 2 else "starting"
+        notes = [run.doing for run in self._runs() if run.doing]
+        return notes[-1] if notes else "starting"

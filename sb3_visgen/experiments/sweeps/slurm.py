@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_visgen.experiments.sweeps.job import Job
-from sb3_visgen.experiments.sweeps.processes import Processes
+from sb3_visgen.experiments.sweeps.workers import Worker
+from sb3_visgen.storage.signals import on_stop_signal
 
 
 def _scontrol(*command: str) -> subprocess.CompletedProcess:
@@ -41,18 +42,15 @@ class _Task:
         self.job = job
 
     def __call__(self) -> str | None:
-        self._processes = Processes()
-        before = signal.signal(signal.SIGTERM, self._on_sigterm)
-        try:
-            failure = self.job.run(self._processes)
-            if self._processes.stopped and self._requeue_if_preempted(saved=True):
+        self._worker = Worker(self.job)
+        with on_stop_signal(self._on_sigterm):
+            failure = self._worker.wait()
+            if self._worker.stopped and self._requeue_if_preempted(saved=True):
                 sys.exit(128 + signal.SIGTERM)  # A result would tell the sweep that the job is over.
-            return failure
-        finally:
-            signal.signal(signal.SIGTERM, before)
+        return failure
 
-    def _on_sigterm(self, number: int, frame: Any) -> None:
-        self._processes.stop()
+    def _on_sigterm(self, number: int) -> None:
+        self._worker.stop()
         self._requeue_if_preempted(saved=False)
 
     def _requeue_if_preempted(self, saved: bool) -> bool:
@@ -69,9 +67,9 @@ class _Task:
         """submitit calls this in a signal handler, and queues the result."""
         from submitit.helpers import DelayedSubmission
 
-        for pid in self._processes.stop():
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+        self._worker.stop()
+        with suppress(ChildProcessError):
+            os.waitpid(self._worker.process.pid, 0)  # The signal has interrupted the process's own `wait`.
         if _is_queued_again(_job_state()):
             sys.exit(128 + signal.SIGTERM)
         return DelayedSubmission(_Task(self.job))
@@ -83,7 +81,12 @@ def _minutes(time: float | str) -> int:
         return int(time)
     if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", time):
         raise ValueError(f"Slurm's `time` must be minutes, or such as 12:00:00 or 2-00:00:00, got {time!r}.")
-    units = (1440, 60, 1) if "-" in time else (60, 1) if time.count(":") == 2 else (1,)
+    if "-" in time:
+        units = [1440, 60, 1]
+    elif time.count(":") == 2:
+        units = [60, 1]
+    else:
+        units = [1]
     return sum(unit * int(part) for unit, part in zip(units, re.split("[-:]", time), strict=False))
 
 

@@ -1,20 +1,22 @@
-"""Train and evaluate methods x envs x seeds, each in processes of its own."""
+"""Train and evaluate methods x envs x seeds, each in a process of its own."""
 
+import itertools
 import math
 import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from sb3_visgen.experiments.sweeps.job import Job
-from sb3_visgen.experiments.sweeps.processes import Processes
+from sb3_visgen.experiments.sweeps.workers import Worker
 from sb3_visgen.experiments.training.configs import algo_of, find_config
 from sb3_visgen.storage.signals import exit_on_sigterm
+
+_POLL_SECONDS, _TICK_SECONDS = 0.2, 20
 
 
 def paper_sweeps() -> dict[str, list[str]]:
@@ -39,28 +41,17 @@ def plan(
     for method in methods:
         name = re.sub(r"(\+robustify|\+mc)+$", "", method)
         extras[find_config(name).resolve()].update(method.removeprefix(name).split("+"))
-    configs: dict[Path, dict[str, Any]] = {
-        config: {"robustify_args": robustify_args if "robustify" in names else None, "monte_carlo": "mc" in names}
-        for config, names in extras.items()
-    }
-    if len({config.stem for config in configs}) < len(configs):
+    if len({config.stem for config in extras}) < len(extras):
         raise ValueError("Two configs have the same file name, which would give their runs the same folder.")
-    jobs = [
-        Job(
-            folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}",
-            config,
-            env,
-            seed,
-            **extra,
-            **settings,
-        )
-        for seed in dict.fromkeys(seeds)
-        for env in dict.fromkeys(envs)
-        for config, extra in configs.items()
-    ]
-    for job in jobs:
-        algo_of(job.config)
+    for config in extras:
+        algo_of(config)  # It refuses a name that tells no algorithm.
+    jobs = []
+    for seed, env, config in itertools.product(dict.fromkeys(seeds), dict.fromkeys(envs), extras):
+        place = folder.resolve() / config.stem / re.sub(r"[^\w.-]", "-", env) / f"seed{seed}"
+        copy_args = robustify_args if "robustify" in extras[config] else None
+        job = Job(place, config, env, seed, copy_args, monte_carlo="mc" in extras[config], **settings)
         job.register()
+        jobs.append(job)
     return jobs
 
 
@@ -73,18 +64,29 @@ def run_locally(
     gpus: Sequence[str] = (),
     time_limit: float = math.inf,
 ) -> None:
-    """Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then."""
-    pool, processes = ThreadPoolExecutor(n_workers), Processes(gpus)
-    deadline = time.monotonic() + time_limit
+    """
+    Run the jobs, calling ``report`` as each ends and ``tick`` with the running ones now and then.
+
+    :param gpus: Each job gets the one of these that has the fewest jobs
+    """
+    waiting, last_tick = list(jobs), time.monotonic()
+    deadline = last_tick + time_limit
+    workers: list[Worker] = []
     try:
-        pending = {pool.submit(job.run, processes): job for job in jobs}
-        while pending and (seconds_left := deadline - time.monotonic()) > 0:
-            done, _ = wait(pending, timeout=min(seconds_left, 20), return_when=FIRST_COMPLETED)
-            for future in done:
-                report(pending.pop(future), future.result())
-            if not done:
-                tick([job for future, job in pending.items() if future.running()])
+        while (waiting or workers) and time.monotonic() < deadline:
+            while waiting and len(workers) < n_workers:
+                taken = [worker.gpu for worker in workers]
+                workers.append(Worker(waiting.pop(0), min(gpus, key=taken.count, default=None)))
+            time.sleep(_POLL_SECONDS)
+            for worker in [worker for worker in workers if worker.process.poll() is not None]:
+                workers.remove(worker)
+                report(worker.job, worker.wait())
+            if time.monotonic() > last_tick + _TICK_SECONDS:
+                last_tick = time.monotonic()
+                tick([worker.job for worker in workers])
     finally:
-        # After a signal or at the time limit, this waits for the runs to save.
-        processes.stop()
-        pool.shutdown(cancel_futures=True)
+        # After a signal or at the time limit, they all save at once.
+        for worker in workers:
+            worker.stop()
+        for worker in workers:
+            worker.wait()

@@ -19,9 +19,9 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_visgen.adapters.model_files import model_bytes
-from sb3_visgen.storage.files import atomic_write, discard, discard_drafts
+from sb3_visgen.experiments.runs.manifest import CHECKPOINT_FILE
+from sb3_visgen.storage.envelope import Envelope
 
-CHECKPOINT_FILE = "checkpoint.zip"
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
 # The episode logs that the zoo writes, and those of a run's earlier parts
 _MONITOR = re.compile(r"(part\d+\.)?(\d+\.)?monitor\.csv")
@@ -36,41 +36,48 @@ def _evaluators(callbacks: Sequence[BaseCallback]) -> list[EvalCallback]:
     return [callback for callback in callbacks if isinstance(callback, EvalCallback)]
 
 
+def _load_header(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read(_INFO))
+
+
+def _restore_learning_curve(model: BaseAlgorithm, state: dict[str, Any]) -> None:
+    """For older files: version 0.1.0 kept the curve in the checkpoint's state, and not in the model."""
+    curves = [curve for curve in state.get("learning_curves", []) if curve]
+    if curves:
+        vars(model)["learning_curve"] = {name[1:]: value for name, value in curves[0].items() if name != "_running"}
+
+
 class Checkpoint:
     """The checkpoint of the run in ``folder``, which need not exist yet."""
 
     def __init__(self, folder: str | Path) -> None:
         self.path = Path(folder) / CHECKPOINT_FILE
+        self._envelope = Envelope(self.path, format=1)
 
     def save(self, model: BaseAlgorithm, callbacks: Sequence[BaseCallback], settings: dict[str, str]) -> None:
         state = {
             "normalization": _attributes(model.get_vec_normalize_env(), ("obs_rms", "ret_rms")),
             "evaluations": [_attributes(callback, _EVALUATIONS) for callback in _evaluators(callbacks)],
         }
-        discard_drafts(self.path)  # Each may be as large as the replay.
-        with atomic_write(self.path) as draft:
+        with self._envelope.writing(settings) as (draft, header):
             draft.write_bytes(model_bytes(model))
             with zipfile.ZipFile(draft, "a") as archive:
-                archive.writestr(_INFO, json.dumps({"format": 1, "timesteps": model.num_timesteps, "settings": settings}))
+                archive.writestr(_INFO, json.dumps(header | {"timesteps": model.num_timesteps}))
                 archive.writestr(_STATE, pickle.dumps(state))
                 monitors = self._monitors()
                 for file in monitors:
                     # Under a name that no other part of the run has, so that a resumed one does not overwrite it.
-                    archive.write(file, file.name if file.name.startswith("part") else f"part{len(monitors)}.{file.name}")
+                    prefix = "" if file.name.startswith("part") else f"part{len(monitors)}."
+                    archive.write(file, prefix + file.name)
                 if isinstance(model, OffPolicyAlgorithm):
                     with io.BufferedWriter(cast(io.RawIOBase, archive.open(_REPLAY, "w", force_zip64=True))) as member:
                         model.save_replay_buffer(member)
 
-    def info(self) -> dict[str, Any]:
-        """Its ``timesteps`` and ``settings``."""
-        try:
-            with zipfile.ZipFile(self.path) as archive:
-                info = json.loads(archive.read(_INFO))
-        except (zipfile.BadZipFile, KeyError, ValueError) as error:
-            raise ValueError(f"{self.path} is not a whole checkpoint ({error}). Move it away to start again.") from error
-        if info.get("format") != 1:
-            raise ValueError(f"{self.path} has format {info.get('format')}, which needs a newer sb3_visgen.")
-        return info
+    def read_timesteps(self, settings: dict[str, str]) -> int:
+        """The step at which it was saved. This raises unless a run with these settings can go on from it."""
+        advice = "Restore that, or leave out --resume to start a new run."
+        return self._envelope.read(_load_header, settings, advice)["timesteps"]
 
     def restore_monitors(self) -> None:
         """Put the episode logs back as they were. Later episodes belong to training that was lost."""
@@ -91,13 +98,12 @@ class Checkpoint:
             vars(model.get_vec_normalize_env()).update(state["normalization"])
         for evaluator, evaluations in zip(_evaluators(callbacks), state["evaluations"], strict=False):
             vars(evaluator).update(evaluations)
-        if curves := [curve for curve in state.get("learning_curves", []) if curve]:  # Version 0.1.0 kept them here.
-            vars(model)["learning_curve"] = {name[1:]: value for name, value in curves[0].items() if name != "_running"}
+        _restore_learning_curve(model, state)
         for callback in callbacks:
             callback.n_calls = model.num_timesteps // model.n_envs
 
     def remove(self) -> None:
-        discard(self.path)
+        self._envelope.remove()
 
     def _monitors(self) -> list[Path]:
         return [file for file in self.path.parent.iterdir() if _MONITOR.fullmatch(file.name)]

@@ -51,7 +51,9 @@ def read_entries(config: Path) -> dict[str, dict[str, Any]]:
         try:
             entries = yaml.load(config.read_bytes(), _NoRepeatsLoader)
         except yaml.YAMLError as error:
-            hint = "\nIt has no-break spaces, which YAML does not take for spaces." * ("\xa0".encode() in config.read_bytes())
+            hint = ""
+            if "\xa0".encode() in config.read_bytes():
+                hint = "\nIt has no-break spaces, which YAML does not take for spaces."
             raise ValueError(f"Cannot read {config} as UTF-8 YAML: {error}{hint}") from error
     else:
         raise ValueError(f"The zoo reads configs that end in .yml, .yaml or .py, not {config}.")

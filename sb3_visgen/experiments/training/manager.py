@@ -11,13 +11,15 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
+import rl_zoo3.train
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_visgen.experiments.runs.manifest import Manifest
+from sb3_visgen.experiments.runs.progress import TrainingProgress
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from sb3_visgen.experiments.training.configs import find_entry
-from sb3_visgen.experiments.training.earlier import check_finished, find_earlier_run, lock_run, record_flags, refuse_changes
 from sb3_visgen.experiments.training.final_files import FinalFiles
 from sb3_visgen.experiments.training.guard import CheckpointGuard
 from sb3_visgen.experiments.training.hyperparams import (
@@ -27,8 +29,10 @@ from sb3_visgen.experiments.training.hyperparams import (
     validate_entry,
     validate_env_kwargs,
 )
-from sb3_visgen.experiments.training.zoo import ALGOS
-from sb3_visgen.storage.settings import stable_repr
+from sb3_visgen.experiments.training.resuming import check_finished, find_run_to_resume, record_flags, sole_trainer
+from sb3_visgen.experiments.training.zoo import ALGOS, run_script
+from sb3_visgen.patching import patch
+from sb3_visgen.storage.settings import settings_as_text
 
 _STOCK_REPLAY_WARNING = "This system does not have apparently enough memory"
 
@@ -50,11 +54,13 @@ class Manager(ExperimentManager):
         self._cleanup = cleanup
         self._checkpoint_every = checkpoint_every
         self._saved: dict[str, Any] = {}
-        self._earlier = find_earlier_run(Path(self.log_path), self.env_name, vars(self.args), any_seed) if resume else None
-        if resume and self._earlier is None:
+        self._resumed = None
+        if resume:
+            self._resumed = find_run_to_resume(Path(self.log_path), self.env_name, vars(self.args), any_seed)
+        if resume and self._resumed is None:
             print(f"{self.log_path} has no checkpoint of this config, env and seed, so this is a new run.")
-        if self._earlier is not None:
-            self.save_path = str(self._earlier.output)
+        if self._resumed is not None:
+            self.save_path = str(self._resumed.output)
             self.params_path = f"{self.save_path}/{self.env_name}"
             self.continue_training = True
         self._checkpoint = Checkpoint(self.save_path)
@@ -96,29 +102,32 @@ class Manager(ExperimentManager):
         self.env_kwargs = {**(entry.pop("env_kwargs", None) or {}), **from_command}
         self.eval_env_kwargs = {**self.env_kwargs, **(self._eval_env_kwargs_args or {})}
         self.args.env_kwargs = self.env_kwargs or None  # What `enjoy` reads
-        self._settings = {key: stable_repr(value) for key, value in {**entry, "env_kwargs": self.env_kwargs}.items()}
+        self._settings = settings_as_text(entry | {"env_kwargs": self.env_kwargs})  # Now, as the zoo changes the entry.
         return entry, self._saved
 
     def create_log_folder(self) -> None:
-        if self._earlier is not None and self._earlier.model_path.is_file():
-            check_finished(self._earlier, vars(self.args), dict(self._saved))
+        if self._resumed is not None and self._resumed.model_path.is_file():
+            check_finished(self._resumed, vars(self.args), dict(self._saved))
             print(f"{self.save_path} is finished already.")
             sys.exit(0)
         super().create_log_folder()
-        self._cleanup.callback(lock_run(self.save_path).release)
-        if self._earlier is not None:
-            info = self._checkpoint.info()
-            refuse_changes(self._earlier, info["settings"], self._settings)
-            record_flags(self._earlier, vars(self.args))
-            print(f"Resuming {self.save_path} from step {info['timesteps']:,}")
-            self._checkpoint.restore_monitors()
-            # The run's own seed would repeat its first episodes and noise.
-            self.seed = int(np.random.default_rng([self._earlier.args["seed"], info["timesteps"]]).integers(2**31))
+        folder = Path(self.save_path)
+        self._cleanup.enter_context(sole_trainer(folder))
+        if self._resumed is None:
+            with Manifest.editing(folder) as manifest:
+                manifest.env_name = str(self.env_name)
+            return
+        timesteps = self._checkpoint.read_timesteps(self._settings)
+        record_flags(self._resumed, vars(self.args))
+        print(f"Resuming {self.save_path} from step {timesteps:,}")
+        self._checkpoint.restore_monitors()
+        # The run's own seed would repeat its first episodes and noise.
+        self.seed = int(np.random.default_rng([self._resumed.args["seed"], timesteps]).integers(2**31))
 
     def learn(self, model: BaseAlgorithm) -> None:
         files = FinalFiles(model, Path(self.save_path), str(self.env_name), self.save_replay_buffer)
         self._cleanup.callback(files.release_room)
-        files.reserve_room(has_trained=self._earlier is not None)
+        files.reserve_room(has_trained=self._resumed is not None)
         save = partial(self._checkpoint.save, model, self.callbacks, self._settings)
 
         def save_last() -> None:
@@ -126,13 +135,13 @@ class Manager(ExperimentManager):
                 save()
 
         guard = CheckpointGuard(save, save_last, self._checkpoint_every)
-        self.callbacks.append(guard)
+        self.callbacks += [guard, TrainingProgress(Path(self.save_path))]
         self._cleanup.enter_context(guard.catching_signals())
 
         def learn(total_timesteps: int, **kwargs: Any) -> None:
-            done = 0 if self._earlier is None else model.num_timesteps
+            done = 0 if self._resumed is None else model.num_timesteps
             with guard.around_learn():
-                model.learn(total_timesteps - done, reset_num_timesteps=self._earlier is None, **kwargs)
+                model.learn(total_timesteps - done, reset_num_timesteps=self._resumed is None, **kwargs)
             # Here, as the zoo closes the env before it saves, and an env that fails to close would cost the model.
             files.save()
             self._checkpoint.remove()
@@ -155,15 +164,21 @@ class Manager(ExperimentManager):
             raise ValueError(f"Cannot read a name or an expression in {self.config}: {error}") from error
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        if self._earlier is None:
+        if self._resumed is None:
             return super()._load_pretrained_agent(hyperparams, env)
         unsaved = {key: value for key, value in hyperparams.items() if key == "cuda_graph"}
         options = {"seed": self.seed, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose, **unsaved}
         model = ALGOS[self.algo].load(self._checkpoint.path, env, self.device, **options)
-        model.seed = self._earlier.args["seed"]
+        model.seed = self._resumed.args["seed"]
         self._checkpoint.restore(model, self.callbacks)
         return model
 
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        if self._earlier is None:
+        if self._resumed is None:
             super()._save_config(saved_hyperparams)
+
+
+def train(argv: list[str], **options: Any) -> None:
+    """Run the zoo's ``train`` with a :class:`Manager` that has these options. The script offers no hook for that."""
+    with ExitStack() as cleanup, patch(rl_zoo3.train, "ExperimentManager", partial(Manager, cleanup=cleanup, **options)):
+        run_script("train", argv)
