@@ -12,40 +12,40 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 from rl_zoo3.utils import get_class_by_name
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import LinearSchedule
-
-from sb3_visgen.policies import without_decimal_points
 
 _DECIMAL = r"[-+]?(?:\d+\.?\d*|\.\d+)"
 _EXPONENT = r"[eE][-+]?\d+"
-_NUMBER = f"{_DECIMAL}(?:{_EXPONENT})?"
+NUMBER = f"{_DECIMAL}(?:{_EXPONENT})?"
 _SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
-_NAMES = "key|name|folder|dir|path|file|weights|mask|depth|segmentation"
+_NAMES = re.compile("key|name|folder|dir|path|file|weights|mask|depth|segmentation")
 _ANYTHING = {object, NoneType}
+_CLASS_KEYS = ("callback", "env_wrapper", "vec_env_wrapper")
 # The zoo's own keys, with the types that they take
 _ZOO_KEYS: dict[str, set[Any]] = {"n_timesteps": {int}, "n_envs": {int}, "frame_stack": {int, NoneType}}
 _ZOO_KEYS |= {"normalize": {bool, *_ANYTHING}, "noise_std": {float, *_ANYTHING}}
-_ZOO_KEYS |= dict.fromkeys(
-    ("noise_type", "callback", "env_kwargs", "monitor_kwargs", "env_wrapper", "vec_env_wrapper"), _ANYTHING
-)
+_ZOO_KEYS |= dict.fromkeys(("noise_type", "env_kwargs", "monitor_kwargs", *_CLASS_KEYS), _ANYTHING)
 # The zoo passes these itself.
 _FLAGS = {"env", "seed", "verbose", "device", "tensorboard_log"}
-_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf", "delta_std"}
+SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf", "delta_std"}
 
 
 def _as_number(value: str | float) -> int | float:
     return int(float(value)) if float(value).is_integer() else float(value)
 
 
-def parse_yaml_scalars(value: Any) -> Any:
-    """YAML reads ``2e-3``, ``None`` and a quoted ``"false"`` as text, at any depth."""
+def parse_yaml_scalars(value: Any, quoted_numbers: bool = False) -> Any:
+    """
+    YAML reads ``2e-3``, ``None`` and a quoted ``"false"`` as text, at any depth.
+
+    :param quoted_numbers: Read ``"3"`` as a number too, unless it names a file or an entry of the observation
+    """
     if isinstance(value, dict):
-        return {key: parse_yaml_scalars(item) for key, item in value.items()}
+        return {key: parse_yaml_scalars(item, quoted_numbers and not _NAMES.search(str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [parse_yaml_scalars(item) for item in value]
+        return [parse_yaml_scalars(item, quoted_numbers) for item in value]
     if not isinstance(value, str):
         return value
-    if re.fullmatch(_DECIMAL + _EXPONENT, value):
+    if re.fullmatch(NUMBER if quoted_numbers else _DECIMAL + _EXPONENT, value):
         return _as_number(value)
     return None if value == "None" else {"true": True, "false": False}.get(value.lower(), value)
 
@@ -58,9 +58,10 @@ def _types_of(function: Any) -> dict[str, set[Any]]:
         if hint in (parameter.empty, Any) or isinstance(hint, str):
             named = [kind for kind in (bool, int, float, str) if kind.__name__ in re.findall(r"\w+", str(hint))]
             types[name] = {type(parameter.default), *named, *_ANYTHING}
-        else:
-            types[name] = set(get_args(hint)) - {Schedule} if get_origin(hint) in (Union, UnionType) else {hint}
-            types[name] |= {NoneType} if parameter.default is None or parameter.default is False else set()
+            continue
+        types[name] = set(get_args(hint)) - {Schedule} if get_origin(hint) in (Union, UnionType) else {hint}
+        if parameter.default is None or parameter.default is False:
+            types[name].add(NoneType)
     return types
 
 
@@ -72,21 +73,22 @@ def _as_type(key: str, value: Any, types: set[Any], config: str) -> Any:
             return value
         if bool in types and word in _SWITCHES:
             return _SWITCHES[word]
-        if types & {int, float} and re.fullmatch(_NUMBER, word):
+        if types & {int, float} and re.fullmatch(NUMBER, word):
             return _as_number(word)
-        if key in _SCHEDULES and re.fullmatch(f"lin(_{_NUMBER}){{1,2}}", value):
+        if key in SCHEDULES and re.fullmatch(f"lin(_{NUMBER}){{1,2}}", value):
             return value
     value = parse_yaml_scalars(value)
     if value is None and NoneType not in types:
         raise ValueError(f"`{key}` in {config} has no value. Give it one, or delete it to use the default.")
     if types <= {bool, int, float, NoneType} and isinstance(value, str | list | dict):
         raise ValueError(f"`{key}` in {config} must be {'true or false' if bool in types else 'a number'}, got {value!r}.")
-    return _as_number(value) if isinstance(value, float) and int in types and not types & {float, object} else value
+    takes_only_integers = int in types and not types & {float, object}
+    return _as_number(value) if isinstance(value, float) and takes_only_integers else value
 
 
 def _as_arguments(kwargs: dict[str, Any], function: Any, config: str) -> dict[str, Any]:
     """Other people's annotations may be loose, so only switches are held to them: any text would pass for true."""
-    types = {key: own if own <= {bool, NoneType} else own | _ANYTHING for key, own in _types_of(function).items()}
+    types = {key: kinds if kinds <= {bool, NoneType} else kinds | _ANYTHING for key, kinds in _types_of(function).items()}
     return {key: _as_type(key, value, types.get(key, _ANYTHING), config) for key, value in kwargs.items()}
 
 
@@ -102,15 +104,6 @@ def _as_classes(value: Any, config: str) -> Any:
     return parse_yaml_scalars(value)
 
 
-def _with_numbers(value: Any) -> Any:
-    """Unquote the numbers among a policy's or a buffer's arguments, other than names of files and of observations' entries."""
-    if isinstance(value, dict):
-        return {key: item if re.search(_NAMES, str(key)) else _with_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_numbers(item) for item in value]
-    return _as_number(value) if isinstance(value, str) and re.fullmatch(_NUMBER, value) else value
-
-
 def validate_env_kwargs(kwargs: Any, env_id: str, config: str) -> dict[str, Any]:
     """A copy of ``kwargs`` with the types that the env asks for."""
     if not isinstance(kwargs, dict):
@@ -121,7 +114,7 @@ def validate_env_kwargs(kwargs: Any, env_id: str, config: str) -> dict[str, Any]
 
 def validate_entry(entry: dict[str, Any], algo: type, env_id: str, config: str) -> dict[str, Any]:
     """A copy of ``entry`` whose keys ``algo`` or the zoo know, and whose numbers are numbers."""
-    types = {name: own for name, own in (_ZOO_KEYS | _types_of(algo)).items() if name[0] != "_" and name not in _FLAGS}
+    types = {name: kinds for name, kinds in (_ZOO_KEYS | _types_of(algo)).items() if name[0] != "_" and name not in _FLAGS}
     for key in ("policy", "n_timesteps"):
         if entry.get(key) in (None, ""):
             raise ValueError(f"The entry in {config} has no `{key}`.")
@@ -134,10 +127,10 @@ def validate_entry(entry: dict[str, Any], algo: type, env_id: str, config: str) 
             raise ValueError(f"Unknown setting `{repr(str(key))[1:-1]}` for {algo.__name__} in {config} or -params.{hint}")
         if key == "env_kwargs" and value not in (None, "", "None"):
             checked[key] = validate_env_kwargs(value, env_id, config)
-        elif key in ("callback", "env_wrapper", "vec_env_wrapper") and value != "":
+        elif key in _CLASS_KEYS and value != "":
             checked[key] = _as_classes(value, config)
         elif isinstance(value, dict) and key in ("normalize", "policy_kwargs", "replay_buffer_kwargs"):
-            checked[key] = parse_yaml_scalars(_with_numbers(value))
+            checked[key] = parse_yaml_scalars(value, quoted_numbers=True)
         else:
             checked[key] = _as_type(key, None if value == "" else value, types[key], config)
     return checked
@@ -153,29 +146,3 @@ def empty_values(value: Any, *path: str) -> Iterator[str]:
             yield from empty_values(item, *path)
     elif value is None and len(path) > 1:
         yield ".".join(path)
-
-
-def _policy_argument(key: str, value: Any) -> Any:
-    if not (isinstance(value, str) and key.endswith(("_class", "_fn"))):
-        return value
-    if "." not in value:
-        raise ValueError(f"`{key}` needs the module of {value} too, as in sb3_visgen.CNSNExtractor or torch.nn.ReLU.")
-    return get_class_by_name(f"torch.{value}" if value.startswith("nn.") else value)
-
-
-def resolve_classes(entry: dict[str, Any]) -> dict[str, Any]:
-    """A copy of ``entry`` with the objects that YAML can only name. The zoo resolves a bare ``HerReplayBuffer`` itself."""
-    entry = dict(entry)
-    if isinstance(kwargs := entry.get("policy_kwargs"), dict):
-        entry["policy_kwargs"] = {key: _policy_argument(key, value) for key, value in kwargs.items()}
-    if isinstance(name := entry.get("replay_buffer_class"), str) and "." in name and "(" not in name:
-        entry["replay_buffer_class"] = get_class_by_name(name)
-    if isinstance(entry.get("policy"), str):
-        entry["policy"] = without_decimal_points(entry["policy"])
-    return entry
-
-
-def two_ended_schedules(entry: dict[str, Any]) -> dict[str, LinearSchedule]:
-    """The entry's ``lin_<start>_<end>``. The zoo knows only ``lin_<start>``, which ends at 0."""
-    matches = {key: re.fullmatch(f"lin_({_NUMBER})_({_NUMBER})", str(entry.get(key))) for key in _SCHEDULES}
-    return {key: LinearSchedule(float(match[1]), float(match[2]), 1.0) for key, match in matches.items() if match}

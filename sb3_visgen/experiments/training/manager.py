@@ -19,16 +19,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.runs.progress import TrainingProgress
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
+from sb3_visgen.experiments.training.config_objects import resolve_classes, two_ended_schedules
 from sb3_visgen.experiments.training.configs import find_entry
 from sb3_visgen.experiments.training.final_files import FinalFiles
 from sb3_visgen.experiments.training.guard import CheckpointGuard
-from sb3_visgen.experiments.training.hyperparams import (
-    empty_values,
-    resolve_classes,
-    two_ended_schedules,
-    validate_entry,
-    validate_env_kwargs,
-)
+from sb3_visgen.experiments.training.hyperparams import empty_values, validate_entry, validate_env_kwargs
 from sb3_visgen.experiments.training.resuming import check_finished, find_run_to_resume, record_flags, sole_trainer
 from sb3_visgen.experiments.training.zoo import ALGOS, run_script
 from sb3_visgen.patching import patch
