@@ -6,10 +6,15 @@ from sb3_visgen.experiments.report.runs import Run
 
 
 def _method(run: Run) -> str:
-    samples = run.result.settings.get("mc_samples")
-    variant = (f" + MC({samples})" if samples else "") + (" (shifts)" if run.result.settings.get("shifts") else "")
-    variant += "".join(f" (saw {name})" for name in run.result if name not in (run.result.seen, *run.result.unseen))
-    return (run.name or run.agent.method) + variant
+    result, method = run.result, run.name or run.agent.method
+    if samples := result.settings.get("mc_samples"):
+        method += f" + MC({samples})"
+    if result.settings.get("shifts"):
+        method += " (shifts)"
+    for name in result:
+        if name not in (result.seen, *result.unseen):
+            method += f" (saw {name})"
+    return method
 
 
 def _precedence(run: Run) -> tuple[int, int, int]:
@@ -24,8 +29,11 @@ def split_off_repeats(runs: list[Run]) -> tuple[list[Run], list[tuple[Run, Run]]
     repeats = []
     for run in sorted(runs, key=_precedence):
         seed = run.folder if run.name or run.seed is None else (run.seed, run.agent.args.get("trained_agent"))
-        if (first := kept.setdefault(repr((run.env, _method(run), sorted(run.setup.items()), seed)), run)) is not run:
-            repeats.append((run, first))
+        key = repr((run.env, _method(run), sorted(run.setup.items()), seed))
+        if key in kept:
+            repeats.append((run, kept[key]))
+        else:
+            kept[key] = run
     return sorted(kept.values(), key=lambda run: run.file), repeats
 
 

@@ -70,28 +70,35 @@ def analysis_table(env: str, methods: Methods) -> Table:
     return Table(["method", *_ANALYSES.values()], rows, f"{env}: analyses")
 
 
+def _our_scores(runs: list[Run], split: str, source: dict[str, Any]) -> list[float]:
+    """Each run's score, measured as the published ``source`` measures it."""
+    if split == "unseen weathers":
+        unseen = [name for name in runs[0].result if name not in ("train", *source.get("seen", []))]
+        return [float(np.mean([run.result[name].mean for name in unseen])) for run in runs if unseen]
+    if source.get("success", False):
+        return scores(runs, split, lambda split: split.success_rate)
+    return scores(runs, split)
+
+
+def _our_setup(run: Run, split: str, source: dict[str, Any]) -> str:
+    data = run.result[split].data_source if split in run.result else None
+    return "; ".join(filter(None, [run.setup["steps"], data, run.setup["env"], source.get("ours")]))
+
+
 def published_table(env: str, methods: Methods) -> Table:
     """Published figures for the methods and splits that were run, each with how our runs differ."""
     rows = []
     for source in _PUBLISHED["results"]:
+        their_setup = f"{source['source']}: {source['setup']}"
         for label, runs in methods.items():
             figures = source["figures"].get(env, {}).get(runs[0].agent.method, [])
             for split, published in zip(source["splits"], figures, strict=False):
-                percent = source.get("success", False)
-                measure = (lambda split: split.success_rate) if percent else (lambda split: split.mean)
-                unseen = [name for name in runs[0].result if name not in ("train", *source.get("seen", []))]
-                ours = scores(runs, split, measure)
-                if split == "unseen weathers":
-                    ours = [float(np.mean([run.result[name].mean for name in unseen])) for run in runs if unseen]
+                ours = _our_scores(runs, split, source)
                 if ours and published is not None:
-                    setup = runs[0].setup
-                    data = runs[0].result[split].data_source if split in runs[0].result else None
-                    theirs = f"{source['source']}: {source['setup']}"
-                    how = "; ".join(filter(None, [setup["steps"], data, setup["env"], source.get("ours")]))
-                    rows.append([label, split, _cell(ours, percent), str(published), how, theirs])
-    return Table(
-        ["method", "split", "ours", "published", "our setup", "published setup"], rows, f"{env}: beside published figures"
-    )
+                    cell = _cell(ours, percent=source.get("success", False))
+                    rows.append([label, split, cell, str(published), _our_setup(runs[0], split, source), their_setup])
+    header = ["method", "split", "ours", "published", "our setup", "published setup"]
+    return Table(header, rows, f"{env}: beside published figures")
 
 
 def normalized(env: str, score: float) -> tuple[str, float]:
