@@ -1,12 +1,15 @@
 """What a job does when Slurm stops it. `test_slurm.py` does the same on a real cluster."""
 
 import signal
+import threading
+import time
 
 import pytest
 
 from sb3_visgen.experiments.sweeps.slurm import _Task
+from sb3_visgen.experiments.sweeps.sweep import plan
 from tests.support import fake_slurm
-from tests.support.commands import COLLECT, run
+from tests.support.commands import COLLECT, run, write_config
 
 PREEMPTED = "PreemptTime=2026-01-01T00:00:00"
 
@@ -66,3 +69,31 @@ def test_the_warning_of_a_time_limit_leaves_time_to_save(parameters, minutes, se
         run("sweep", "--methods", "ppo_cnsn", "--envs", COLLECT, "-f", tmp_path, "--slurm", "partition:gpu", *parameters)
     lines = (tmp_path / "submitted.sh").read_text().splitlines()
     assert {f"#SBATCH --{line}" for line in (f"time={minutes}", f"signal=USR2@{seconds}", "partition=gpu")} <= set(lines)
+
+
+@pytest.mark.slow
+def test_the_warning_of_a_time_limit_waits_for_the_checkpoint_and_queues_the_same_job(tmp_path, monkeypatch, require):
+    require("submitit")
+    fake_slurm.install(tmp_path, monkeypatch, "JobState=RUNNING Restarts=1 PreemptTime=None")
+    config = write_config(tmp_path / "ppo_long.yml", policy="MlpPolicy", n_timesteps=10**8)
+    (job,) = plan(tmp_path / "runs", [str(config)], ["CartPole-v1"], [0], ())
+    task, queued = _Task(job), []
+
+    def warn_once_it_trains():
+        deadline = time.monotonic() + 180
+        while "return" not in job.progress() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR2)
+
+    def as_submitit_does(number, frame):
+        queued.append(task.checkpoint())
+        raise SystemExit
+
+    before = signal.signal(signal.SIGUSR2, as_submitit_does)
+    threading.Thread(target=warn_once_it_trains, daemon=True).start()
+    try:
+        with pytest.raises(SystemExit):
+            task()
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert queued[0].function.job == job and len(list(job.folder.rglob("checkpoint.zip"))) == 1

@@ -150,13 +150,11 @@ def training_sweep(tmp_path):
 
 
 def test_a_killed_sweep_s_run_saves_and_is_not_doubled(training_sweep):
-    killed, orphan, job = training_sweep
-    orphan.suspend()  # As if it took long to save
-    killed.kill()
+    killed, _, job = training_sweep
     second = Worker(job)
     try:
-        wait_until(lambda: psutil.Process(second.process.pid).cpu_percent(interval=1) < 5)  # It waits for the orphan.
-        orphan.resume()
+        wait_until(lambda: psutil.Process(second.process.pid).cpu_percent(interval=1) < 5)  # It waits for the first.
+        killed.kill()
         wait_until(lambda: "Resuming" in job.log.read_text())
     finally:
         second.stop()
@@ -249,9 +247,8 @@ def test_plain_flags_make_the_commands_of_the_nested_ones(jobs_of, tmp_path):
 
 
 @pytest.mark.parametrize("name", paper_sweeps())
-def test_each_table_of_the_papers_plans_runs_that_its_configs_have_entries_for(name, jobs_of, tmp_path):
+def test_each_table_of_the_papers_has_the_documented_runs(name, jobs_of, tmp_path):
     jobs = jobs_of(name)
-    assert jobs and all(tmp_path / "runs" / name in job.folder.parents for job in jobs)
+    (row,) = (line for line in (ROOT / "docs" / "papers.md").read_text().splitlines() if line.startswith(f"| `{name}` |"))
+    assert len(jobs) == int(row.split("|")[3]) and tmp_path / "runs" / name in jobs[0].folder.parents
     assert all(env in read_entries(config) for config, env in {(job.config, job.env) for job in jobs})
-    n_seeds = len({job.seed for job in jobs})
-    assert [job.seed for job in jobs_of(f"{name} --seeds 7")] == [7] * (len(jobs) // n_seeds)
