@@ -10,7 +10,8 @@ from typing import Any
 from sb3_visgen.experiments.runs.unrecorded import reconstruct_manifest
 from sb3_visgen.storage.files import discard_drafts, sha256_of, sole_writer, write_text
 
-MANIFEST_FILE = "sb3_visgen.json"
+# It holds JSON, under a suffix that a search for results does not match.
+MANIFEST_FILE = "sb3_visgen.manifest"
 CHECKPOINT_FILE = "checkpoint.zip"
 # Beside a run that `robustify` made, with the settings of that call
 ROBUSTIFY_FILE = "robustify.json"
