@@ -21,9 +21,11 @@ class _Progress(BaseCallback):
     def _update(self, manifest: Manifest) -> None:
         raise NotImplementedError
 
-    def _note(self) -> None:
+    def _note(self, is_over: bool = False) -> None:
         with suppress(OSError), Manifest.editing(self._folder) as manifest:  # A full disk must not stop the work here.
             self._update(manifest)
+            if is_over:
+                manifest.doing = None
         self._noted_at = time.monotonic()
 
     def _on_step(self) -> bool:
@@ -32,9 +34,7 @@ class _Progress(BaseCallback):
         return True
 
     def _on_training_end(self) -> None:
-        with suppress(OSError), Manifest.editing(self._folder) as manifest:
-            self._update(manifest)
-            manifest.doing = None
+        self._note(is_over=True)
 
 
 class TrainingProgress(_Progress):

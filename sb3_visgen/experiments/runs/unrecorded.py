@@ -28,7 +28,7 @@ def _text(file: Path, n_characters: int = -1) -> str:
 
 
 def _entries(file: Path) -> dict[str, Any]:
-    """None for a file that is missing, damaged, or somebody else's."""
+    """Empty for a file that is missing, damaged, or somebody else's."""
     with suppress(ValueError, TypeError, KeyError):
         if (entries := json.loads(_text(file)))["format"] == 1:
             return entries
