@@ -13,22 +13,22 @@ import pandas as pd
 import provenance
 
 from sb3_visgen.experiments.report.grouping import group_runs
-from sb3_visgen.experiments.report.runs import Run, find_runs
+from sb3_visgen.experiments.report.runs import EvaluatedRun, find_runs
 from sb3_visgen.experiments.runs.manifest import Manifest
 
 
-def learning_curve(run: Run) -> pd.Series:
+def learning_curve(run: EvaluatedRun) -> pd.Series:
     """The mean return of the latest training episodes, by step: a fortieth of them all, and at least ten."""
     steps, returns = run.episodes()
     return pd.Series(returns, steps).rolling(max(len(returns) // 40, 10)).mean()
 
 
-def steps_to_reach(run: Run, target: float) -> int | None:
+def steps_to_reach(run: EvaluatedRun, target: float) -> int | None:
     curve = learning_curve(run)
     return next(iter(curve.index[curve >= target].astype(int)), None)
 
 
-def cpu_seconds(run: Run) -> int | None:
+def cpu_seconds(run: EvaluatedRun) -> int | None:
     """Of training. A robust copy has that of its original, and its time budget."""
     original = run.folder.with_name(run.folder.name.removesuffix("_robust"))
     seconds = int(Manifest.read(original).cpu_seconds)
@@ -40,7 +40,7 @@ def cpu_seconds(run: Run) -> int | None:
     return seconds
 
 
-def rows_of(env: str, methods: dict[str, list[Run]]) -> list[dict[str, Any]]:
+def rows_of(env: str, methods: dict[str, list[EvaluatedRun]]) -> list[dict[str, Any]]:
     rows = []
     for method, runs in methods.items():
         plain = methods.get(f"{method.split('_')[0]}_baseline", [])

@@ -22,7 +22,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_visgen import DrQv2
 from sb3_visgen.cli import main
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
@@ -112,7 +112,7 @@ def test_sigterm_saves_and_the_run_goes_on_from_there(algo, hooks, tmp_path):
     model = Agent.find(run_folder(tmp_path, algo)).load()
     assert (model.num_timesteps, model.seed) == (96, 3) and model._n_updates == {"ppo": 12, "drq": 45}.get(algo, 44)
     assert not (run / "checkpoint.zip").exists()
-    steps, _ = Run(run, None, None).episodes()
+    steps, _ = EvaluatedRun(run, None, None).episodes()
     assert 96 - 20 <= steps[-1] == load_results(run)["l"].sum() <= 100
     with pytest.raises(SystemExit, match=r"^0$"):
         main(command(tmp_path, algo))

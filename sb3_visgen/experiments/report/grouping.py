@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 
 
-def _method(run: Run) -> str:
+def _method(run: EvaluatedRun) -> str:
     result, method = run.result, run.name or run.agent.method
     if samples := result.settings.get("mc_samples"):
         method += f" + MC({samples})"
@@ -17,15 +17,15 @@ def _method(run: Run) -> str:
     return method
 
 
-def _precedence(run: Run) -> tuple[int, int, int]:
+def _precedence(run: EvaluatedRun) -> tuple[int, int, int]:
     """The result with the most episodes counts. A copy of a file has the longer name. Of two runs, the later one counts."""
     n_episodes = sum(len(split.returns) for split in run.result.values())
     return -n_episodes, len(run.file.name), -run.file.stat().st_mtime_ns
 
 
-def split_off_repeats(runs: list[Run]) -> tuple[list[Run], list[tuple[Run, Run]]]:
+def split_off_repeats(runs: list[EvaluatedRun]) -> tuple[list[EvaluatedRun], list[tuple[EvaluatedRun, EvaluatedRun]]]:
     """One result for each seed of each experiment, and each other one with the result that stands for it."""
-    kept: dict[str, Run] = {}
+    kept: dict[str, EvaluatedRun] = {}
     repeats = []
     for run in sorted(runs, key=_precedence):
         seed = run.folder if run.name or run.seed is None else (run.seed, run.agent.args.get("trained_agent"))
@@ -37,12 +37,12 @@ def split_off_repeats(runs: list[Run]) -> tuple[list[Run], list[tuple[Run, Run]]
     return sorted(kept.values(), key=lambda run: run.file), repeats
 
 
-def group_runs(runs: list[Run]) -> dict[str, dict[str, list[Run]]]:
+def group_runs(runs: list[EvaluatedRun]) -> dict[str, dict[str, list[EvaluatedRun]]]:
     """Runs by env and label. Runs of one method that differ in more than the seed get labels that say how."""
-    by_method: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    by_method: dict[tuple[str, str], list[EvaluatedRun]] = defaultdict(list)
     for run in runs:
         by_method[run.env, _method(run)].append(run)
-    groups: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[str, dict[str, list[EvaluatedRun]]] = defaultdict(lambda: defaultdict(list))
     for (env, method), members in sorted(by_method.items()):
         keys = dict.fromkeys(key for run in members for key in run.setup)
         values = {key: list(dict.fromkeys(run.setup.get(key) for run in members)) for key in keys}

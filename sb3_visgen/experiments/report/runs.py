@@ -21,7 +21,7 @@ from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.runs.replacing import SET_ASIDE
 from sb3_visgen.storage.files import sha256_of, walk_files
 
-# The settings of `eval`, beyond those that `Run.setup` spells out, which change what is measured
+# The settings of `eval`, beyond those that `EvaluatedRun.setup` spells out, which change what is measured
 _EVAL_SETTINGS = ("wrappers", "layout", "shift_options")
 
 
@@ -30,7 +30,7 @@ def _listed(settings: dict[str, Any]) -> str:
 
 
 @dataclass
-class Run:
+class EvaluatedRun:
     """
     One result of one agent.
 
@@ -102,7 +102,7 @@ def _has_rows(file: Path) -> bool:
         return all(lines.readline() for _ in range(3))
 
 
-def _read_result(file: Path, agent: Agent | None, name: str) -> Run:
+def _read_result(file: Path, agent: Agent | None, name: str) -> EvaluatedRun:
     result = GeneralizationResult.load(file)
     if "env" not in result.settings:
         raise LookupError("not from `sb3-visgen eval`: it names no env")
@@ -110,7 +110,7 @@ def _read_result(file: Path, agent: Agent | None, name: str) -> Run:
     recorded, model = result.settings.get("model_sha256"), agent.model_path
     if recorded and model.is_file() and sha256_of(model) != recorded:
         raise LookupError(f"stale: it is of another model than {model.name}. Run `sb3-visgen eval` again.")
-    run = Run(file.parent, agent, result, file=file, name=name)
+    run = EvaluatedRun(file.parent, agent, result, file=file, name=name)
     if file.stem == RESULTS and (analysis := file.with_name("analysis.json")).is_file():
         run.analysis = json.loads(analysis.read_bytes())
     _ = run.setup  # Now, so that a file which it cannot read costs this run alone
@@ -135,7 +135,7 @@ class _Search:
 
     def __init__(self, root: Path, evaluate: bool) -> None:
         self._root, self._evaluate = root, evaluate
-        self.runs: list[Run] = []
+        self.runs: list[EvaluatedRun] = []
         self.problems: dict[Path, str] = {}
 
     @contextmanager
@@ -172,7 +172,7 @@ class _Search:
         elif not inside:
             self.problems[job.folder] = "unfinished: it has not started"
 
-    def _results_in(self, folder: Path, agent: Agent | None, name: str = "") -> list[Run]:
+    def _results_in(self, folder: Path, agent: Agent | None, name: str = "") -> list[EvaluatedRun]:
         found = []
         for file in sorted(folder.glob(f"{RESULTS}*.json")):
             with self.noting_failure(folder if file.stem == RESULTS else file):
@@ -182,7 +182,7 @@ class _Search:
         return found
 
 
-def find_runs(root: Path, evaluate: bool) -> tuple[list[Run], list[tuple[str, str]]]:
+def find_runs(root: Path, evaluate: bool) -> tuple[list[EvaluatedRun], list[tuple[str, str]]]:
     """The results of runs and model files, and the name and state of whatever has none."""
     folders = {root / parent for file in walk_files(root) for parent in file.relative_to(root).parents}
     search, jobs = _Search(root, evaluate), []

@@ -11,9 +11,9 @@ import yaml
 from sb3_visgen.evaluation import SplitResult
 from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean, student_interval
 from sb3_visgen.evaluation.tables import Table, with_interval
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 
-Methods = dict[str, list[Run]]
+Methods = dict[str, list[EvaluatedRun]]
 
 _PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yml").read_bytes())
 _ANALYSES = {
@@ -29,7 +29,9 @@ def split_names(methods: Methods) -> list[str]:
     return list(dict.fromkeys(split for runs in methods.values() for run in runs for split in run.result))
 
 
-def scores(runs: list[Run], split: str, measure: Callable[[SplitResult], Any] = lambda split: split.mean) -> list[float]:
+def scores(
+    runs: list[EvaluatedRun], split: str, measure: Callable[[SplitResult], Any] = lambda split: split.mean
+) -> list[float]:
     values = (measure(run.result[split]) for run in runs if split in run.result)
     return [value for value in values if value is not None]
 
@@ -70,7 +72,7 @@ def analysis_table(env: str, methods: Methods) -> Table:
     return Table(["method", *_ANALYSES.values()], rows, f"{env}: analyses")
 
 
-def _our_scores(runs: list[Run], split: str, source: dict[str, Any]) -> list[float]:
+def _our_scores(runs: list[EvaluatedRun], split: str, source: dict[str, Any]) -> list[float]:
     """Each run's score, measured as the published ``source`` measures it."""
     if split == "unseen weathers":
         unseen = [name for name in runs[0].result if name not in ("train", *source.get("seen", []))]
@@ -80,7 +82,7 @@ def _our_scores(runs: list[Run], split: str, source: dict[str, Any]) -> list[flo
     return scores(runs, split)
 
 
-def _our_setup(run: Run, split: str, source: dict[str, Any]) -> str:
+def _our_setup(run: EvaluatedRun, split: str, source: dict[str, Any]) -> str:
     data = run.result[split].data_source if split in run.result else None
     return "; ".join(filter(None, [run.setup["steps"], data, run.setup["env"], source.get("ours")]))
 
