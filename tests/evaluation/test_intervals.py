@@ -11,7 +11,7 @@ from sb3_visgen import evaluate_generalization
 from sb3_visgen.envs import shifted_envs
 from sb3_visgen.evaluation import Comparison, GeneralizationResult, SplitResult
 from sb3_visgen.evaluation.statistics import bootstrap_interval, interquartile_mean
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 from sb3_visgen.experiments.report.tables import success_table
 from tests.evaluation.test_episodes import Still
 from tests.support.models import NoiseEnv
@@ -52,7 +52,7 @@ def test_a_comparison_shows_the_interval_of_success():
 
 def test_a_report_of_three_runs_has_student_s_interval():
     splits = [SplitResult([0.0] * 100, [1] * 100, [True] * wins + [False] * (100 - wins)) for wins in (70, 80, 90)]
-    runs = [Run(None, None, GeneralizationResult({"train": split})) for split in splits]
+    runs = [EvaluatedRun(None, None, GeneralizationResult({"train": split})) for split in splits]
     low = 0.8 - 4.303 * 0.1 / 3**0.5  # From a table of t with two degrees of freedom
     assert success_table("env", {"ppo": runs}).rows == [["ppo", f"80% [{low:.0%}, 100%]"]]
 

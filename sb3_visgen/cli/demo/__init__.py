@@ -12,9 +12,9 @@ from sb3_visgen.cli.demo.pictures import before_and_after, mean_returns, save_ov
 from sb3_visgen.cli.demo.progress import Display
 from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.report import write_report
-from sb3_visgen.experiments.runs.own_files import make_room, record_as_own
+from sb3_visgen.experiments.runs.manifest import record_files
+from sb3_visgen.experiments.runs.replacing import make_room
 from sb3_visgen.experiments.sweeps.job import Job
-from sb3_visgen.experiments.sweeps.processes import LOG_FILE
 
 _ENV = "VisGen/Collect-v0"
 _SHORT = [f"{Path(__file__).with_name('ppo_short.yml')}+robustify"]
@@ -51,7 +51,7 @@ def _finish(jobs: list[Job], args: argparse.Namespace, display: Display, doing: 
     def report(job: Job, failure: str | None) -> None:
         display.remove(job)
         if failure is not None:
-            failures.append(f"{job} failed: {failure} (see {job.folder / LOG_FILE})")
+            failures.append(f"{job} failed: {failure} (see {job.log})")
         elif len(todo) > 1:
             display.say(f"{job} is done.")
 
@@ -92,8 +92,7 @@ def run(argv: list[str]) -> None:
             tables = [mean_returns(comparison)]
         else:
             save_overview(args.folder, jobs[0].env, picture)
-    for file in drawn:
-        record_as_own(file)
+    record_files(args.folder, drawn)
     for table in tables:
         print(f"\n{table.title}\n{table}")
     print(f"\nPicture: {picture}", *[f"Video:   {video}"] * bool(filmed), f"Report:  {page}", sep="\n")

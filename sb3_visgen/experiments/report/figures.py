@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 from sb3_visgen.experiments.report.tables import Methods, scores, split_names
 
 _N_BINS = 30
@@ -59,7 +59,7 @@ def draw_scores(axes: Axes, methods: Methods) -> None:
     legend(axes, bars, list(methods))
 
 
-def _binned(run: Run, edges: np.ndarray) -> np.ndarray:
+def _binned(run: EvaluatedRun, edges: np.ndarray) -> np.ndarray:
     steps, returns = run.episodes()
     counts, totals = np.histogram(steps, edges)[0], np.histogram(steps, edges, weights=returns)[0]
     filled = np.flatnonzero(counts)

@@ -10,12 +10,11 @@ from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report import tables as make
 from sb3_visgen.experiments.report.figures import chart
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
-from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs
-from sb3_visgen.experiments.report.runs import Run, find_runs
-from sb3_visgen.storage.files import write_text
+from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs, write_outputs
+from sb3_visgen.experiments.report.runs import EvaluatedRun, find_runs
 
 
-def _first_picture(runs: list[Run], name: str) -> str | None:
+def _first_picture(runs: list[EvaluatedRun], name: str) -> str | None:
     return next((data_url(path.read_bytes()) for run in runs if (path := run.folder / name).is_file()), None)
 
 
@@ -72,6 +71,5 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
         path.with_suffix(".tex"): "\n".join(table.to_latex() for table in tables),
         path.with_suffix(".csv"): to_csv(rows),
     }
-    for file, text in contents.items():
-        write_text(file, text)
+    write_outputs(contents)
     return summary + left_out, list(contents)
