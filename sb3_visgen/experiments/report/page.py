@@ -9,9 +9,8 @@ from sb3_visgen.experiments.evaluating.result_files import RESULTS
 from sb3_visgen.experiments.report import tables as make
 from sb3_visgen.experiments.report.figures import chart, first_file
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
-from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs
-from sb3_visgen.experiments.report.runs import Run, find_runs
-from sb3_visgen.storage.files import write_text
+from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs, write_outputs
+from sb3_visgen.experiments.report.runs import EvaluatedRun, find_runs
 
 _INTRODUCTION = (
     "Each cell is the mean over runs, with Student's 95% interval over runs where there are several. "
@@ -51,12 +50,11 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
         path.with_suffix(".tex"): "\n".join(table.to_latex() for table in tables),
         path.with_suffix(".csv"): to_csv(_score_rows(root, groups)),
     }
-    for file, text in contents.items():
-        write_text(file, text)
+    write_outputs(contents)
     return main_tables + left_out, list(contents)
 
 
-def _left_out_tables(root: Path, problems: Iterable[Iterable[str]], repeats: Iterable[Iterable[Run]]) -> list[Table]:
+def _left_out_tables(root: Path, problems: Iterable[Iterable[str]], repeats: Iterable[Iterable[EvaluatedRun]]) -> list[Table]:
     twice = [[run.file.relative_to(root).as_posix() for run in pair] for pair in repeats]
     tables = [
         Table(["run", "state"], [list(problem) for problem in problems], "Runs without results"),
