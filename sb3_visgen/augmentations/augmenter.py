@@ -9,9 +9,9 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_visgen.augmentations import Augmentation, Transform
-from sb3_visgen.augmentations.masks import add_mask, background_planes, drop_mask, mask_reader
-from sb3_visgen.augmentations.spec import AugmentationSpec, build, changes_acting, keep_geometry, parts_of
+from sb3_visgen.augmentations.base import Augmentation, Unavailable, moves_pixels, parts_of
+from sb3_visgen.augmentations.masks import background_mask, mask_reader
+from sb3_visgen.augmentations.spec import AugmentationSpec, apply_in_turn, build, changes_acting, keep_geometry
 from sb3_visgen.devices import is_traced
 from sb3_visgen.observations.color_check import ColorCheck
 from sb3_visgen.observations.entries import ONLY_KEY, from_entries, space_entries, space_shapes, to_dtype, to_entries
@@ -40,24 +40,22 @@ class _ImageAugmenter(nn.Module):
             self._check_colors = ColorCheck(shape, (self.scale.black, self.scale.white))
         if shape.is_all_color and shape.space.dtype == np.uint8:
             self._dtype = dtype  # Depth and floats may need more than eight bits.
-        has_mask = recolors and mask_reader(steps) is not None
         # Not submodules: whatever state they have must stay out of optimizers and saved weights.
-        self.steps = build(steps, shape.frame_channels + has_mask, steps[0].rng)
+        self.steps = build(steps, shape.frame_channels, steps[0].rng)
         if not shape.n_colors:
             self.steps = keep_geometry(self.steps, keep_values=True)
-        self._inspect_steps()
+        self._changes_acting = changes_acting(self.steps)
+        self.output_space = self._cropped_space()
 
+    def _cropped_space(self) -> spaces.Box:
+        shape = self.shape
         low, high = shape.bounds()
         for step in keep_geometry(self.steps):
             low, high = step.evaluate(low), step.evaluate(high)
-        self.output_space = shape.space
-        if low.shape[2:] != (shape.height, shape.width):
-            bounds = [to_dtype(shape.from_planes(bound)[0].numpy(), shape.space.dtype) for bound in (low, high)]
-            self.output_space = spaces.Box(bounds[0], bounds[1], dtype=cast(Any, shape.space.dtype))
-
-    def _inspect_steps(self) -> None:
-        self._changes_acting = changes_acting(self.steps)
-        self._readers = [reader] if (reader := mask_reader(self.steps)) is not None else []
+        if low.shape[2:] == (shape.height, shape.width):
+            return shape.space
+        bounds = [to_dtype(shape.from_planes(bound)[0].numpy(), shape.space.dtype) for bound in (low, high)]
+        return spaces.Box(bounds[0], bounds[1], dtype=cast(Any, shape.space.dtype))
 
     def forward(self, images: th.Tensor, draws: Sequence[th.Tensor], segmentation: th.Tensor | None) -> th.Tensor:
         if not self.training:
@@ -65,15 +63,13 @@ class _ImageAugmenter(nn.Module):
         if not is_traced(images.device) and self._n_checked < _CHECKED_BATCHES:
             self.check(images)
             self._n_checked += 1
-        x = self.to_unit(images, segmentation)
+        x = self.to_unit(images)
         for part in parts_of(self.steps):
             part.observe(x)
-        for step, own in zip(self.steps, draws, strict=True):
-            x = step(x, own)
-        return self.from_unit(x)
+        return self.from_unit(apply_in_turn(self.steps, x, draws, self.mask(x, segmentation)))
 
     def _for_acting(self, images: th.Tensor) -> th.Tensor:
-        x = self.to_unit(images, None)
+        x = self.to_unit(images)
         for step in self.steps:
             x = step.evaluate(x)
         return self.from_unit(x)
@@ -82,29 +78,50 @@ class _ImageAugmenter(nn.Module):
         if self.scale is not None and not (images.dtype == th.uint8 and self.scale.white == 255):
             self._check_colors(images)
 
-    def to_unit(self, images: th.Tensor, segmentation: th.Tensor | None) -> th.Tensor:
+    def to_unit(self, images: th.Tensor) -> th.Tensor:
         """Planes as the steps take them. Bytes that only move stay bytes."""
         if self.scale is None:
             return self.shape.to_planes(images if images.dtype == th.uint8 else images.float())
-        x, n_frames = self.scale.to_unit(self.shape.to_planes(images.to(self._dtype))), self.shape.n_frames
-        for reader in self._readers:
-            x = add_mask(x, background_planes(reader, segmentation, x, n_frames) if self.training else None, n_frames)
-        return x
+        return self.scale.to_unit(self.shape.to_planes(images.to(self._dtype)))
 
     def from_unit(self, x: th.Tensor) -> th.Tensor:
-        x = drop_mask(x, self.shape.n_frames) if self._readers else x
         return self.shape.from_planes(x if self.scale is None else self.scale.from_unit(x))
+
+    def mask(self, x: th.Tensor, segmentation: th.Tensor | None) -> th.Tensor | None:
+        """The mask that goes beside the planes ``x``, if a step reads one."""
+        reader = mask_reader(self.steps)
+        return None if reader is None else background_mask(reader, segmentation, x, self.shape.n_frames)
 
     def _apply(self, fn: Callable[[th.Tensor], th.Tensor], recurse: bool = True) -> "_ImageAugmenter":
         nn.ModuleList(self.steps)._apply(fn)  # What `to` calls
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Stored files: this serves only policies that version 0.1.0 pickled whole."""
         super().__setstate__(state)
-        if "scale" not in state:  # From a policy that version 0.1.0 pickled whole
+        if "scale" not in state:
             self.shape = state["_shape"]
             self.scale = None if state["_geometric"] else ColorScale(self.shape, state["_low"], state["_high"])
-            self._inspect_steps()
+            self._changes_acting = changes_acting(self.steps)
+        if self.scale is not None and "_check_colors" not in state:
+            self._check_colors = ColorCheck(self.shape, (self.scale.black, self.scale.white))
+            if mask_reader(self.steps) is not None:  # Its steps counted the mask as a channel.
+                for part in parts_of(self.steps):
+                    part.frame_channels = self.shape.frame_channels
+
+
+def _check_has_work(
+    steps: Sequence[Augmentation], space: spaces.Space, shapes: Mapping[str, ImageSpec], mask_key: str | None
+) -> None:
+    if not shapes.keys() - {mask_key}:
+        raise ValueError(f"Augmentations need an image, and found none in {space}. Turn them off, or set `image_keys`.")
+    if not (all(step.geometric for step in steps) or any(shape.n_colors for shape in shapes.values())):
+        kinds = ", ".join(f"{key!r} as {shape.kind}" for key, shape in shapes.items())
+        warnings.warn(
+            f"Colour augmentations have nothing to change, as they see {kinds}. "
+            "If that is a picture, set `depth_keys` and `segmentation_keys` to lists without it.",
+            stacklevel=3,
+        )
 
 
 class ObservationAugmenter(nn.Module):
@@ -125,6 +142,8 @@ class ObservationAugmenter(nn.Module):
     _mask_key: str | None = None
     # The steps for which every image takes the draws of the first
     _shared: Sequence[int] = ()
+    # The steps whose code is absent, until weights are loaded. An agent without stored weights can only be meant to train.
+    _blocking: Sequence[Unavailable] = ()
 
     def __init__(
         self,
@@ -138,24 +157,15 @@ class ObservationAugmenter(nn.Module):
     ) -> None:
         super().__init__()
         space = observed.space
-        steps, entries = build(spec, 3, rng), space_entries(space)
-        for part in parts_of(steps):
-            if repeatable and isinstance(part, Transform):
-                part.per_sample = True
+        steps, entries = build(spec, 3, rng, repeatable), space_entries(space)
+        self._blocking = [part for part in parts_of(steps) if isinstance(part, Unavailable)]
         self._mask_key = mask = cast(str | None, getattr(mask_reader(steps), "mask", None))
         observed = observed.with_segmentation(mask)
         shapes = observed.images if steps else {}
-        if steps and not shapes.keys() - {mask}:
-            raise ValueError(f"Augmentations need an image, and found none in {space}. Turn them off, or set `image_keys`.")
-        if not (all(step.geometric for step in steps) or any(shape.n_colors for shape in shapes.values())):
-            kinds = ", ".join(f"{key!r} as {shape.kind}" for key, shape in shapes.items())
-            warnings.warn(
-                f"Colour augmentations have nothing to change, as they see {kinds}. "
-                "If that is a picture, set `depth_keys` and `segmentation_keys` to lists without it.",
-                stacklevel=2,
-            )
+        if steps:
+            _check_has_work(steps, space, shapes, mask)
         if observed.moves_together:
-            self._shared = [index for index, step in enumerate(steps) if any(part.geometric for part in parts_of([step]))]
+            self._shared = [index for index, step in enumerate(steps) if moves_pixels(step)]
         augmenters = {key: _ImageAugmenter(shape, steps, scaled, dtype) for key, shape in shapes.items()}
         if mask in augmenters and augmenters[mask].output_space.shape != entries[mask].shape:
             del augmenters[mask]  # Saved agents have a network for its whole size.
@@ -172,7 +182,12 @@ class ObservationAugmenter(nn.Module):
         if not may_crop and space_shapes(self.output_space) != space_shapes(space):
             raise ValueError("This augmentation must keep the image's size. Use `shift` in place of `crop`.")
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._blocking = ()
+        super()._load_from_state_dict(*args, **kwargs)
+
     def prepare(self) -> None:
+        """Raise now if training would lack a file or the code of a step."""
         for part in parts_of(self.augmentations):
             part.prepare()
 
@@ -187,26 +202,31 @@ class ObservationAugmenter(nn.Module):
             image.check(entries[key])
 
     def forward(self, observations: Any, draws: Sequence[th.Tensor] | None = None, info: Mapping[str, Any] = {}) -> Any:
-        """``draws`` repeats a change: one result of ``sample`` for each of ``augmentations``."""
+        """``draws`` repeats a change, and comes from :meth:`sample`. ``info`` has the segmentations of ``masks_from_info``."""
+        for missing in self._blocking:  # SB3 tells an extractor nothing before a rollout, so the first action fails.
+            missing.prepare()
         entries, segmentation = to_entries(observations), None
         if self.training and self._keys:
             segmentation, first = self.segmentation(entries, info), entries[self._keys[0]]
             if draws is None:
                 draws = [uniform(step.rng, (len(first), 1 + step.n_draws), first.device) for step in self.augmentations]
-        for key, augmenter, own in self.by_image(draws or ()):
-            entries[key] = augmenter(entries[key], own, segmentation)
+        for key, image, image_draws in self.by_image(draws or ()):
+            entries[key] = image(entries[key], image_draws, segmentation)
         return from_entries(entries, observations)
 
     def by_image(self, draws: Sequence[th.Tensor] = ()) -> list[tuple[str, _ImageAugmenter, list[th.Tensor]]]:
         """Each image's key, its augmenter, and the draws that it takes."""
-        n = len(draws) // max(len(self._keys), 1)
-        return [
-            (key, self.images[image], [draws[step if step in self._shared else image * n + step] for step in range(n)])
-            for image, key in enumerate(self._keys)
-        ]
+        n_steps = len(draws) // max(len(self._keys), 1)
+        images = []
+        for index, key in enumerate(self._keys):
+            image_draws = [draws[step if step in self._shared else index * n_steps + step] for step in range(n_steps)]
+            images.append((key, self.images[index], image_draws))
+        return images
 
     def segmentation(self, entries: Mapping[str, Any], info: Mapping[str, Any]) -> th.Tensor | None:
         """The one that the backgrounds name, before anything moves."""
-        if self._mask_key is None or self._mask_key not in entries:
-            return info.get(self._mask_key or "")
+        if self._mask_key is None:
+            return None
+        if self._mask_key not in entries:
+            return info.get(self._mask_key)
         return (entries[self._mask_key].float() * self._mask_scale).round()

@@ -2,100 +2,68 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
 import torch.nn.functional as F
 
-from sb3_visgen.augmentations.base import Augmentation, per_sample
-from sb3_visgen.augmentations.textures import MAX_FRAME_SIDE, SIDE, read_textures
+from sb3_visgen.augmentations.base import as_frames, per_sample, signed
+from sb3_visgen.augmentations.pictures import PictureAugmentation
+from sb3_visgen.augmentations.scenery import Scenery
+from sb3_visgen.augmentations.surfaces import N_SURFACE_DRAWS, SurfaceSearch, find_surfaces, surface_search
 from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.devices import is_traced, to_device
 
-_N_CANDIDATES, _N_SURFACES = 8, 3
-N_SURFACE_DRAWS = 2 + _N_CANDIDATES
-# Surfaces whose colours are this close, such as the tiles of a floor, count as one.
-_ALIKE = 0.3
-# A pixel is scenery if it has had one shade in that share of about so many training frames.
-_STILL_SHARE, _MEMORY, _SAME_SHADE, _OBSERVED_ROWS = 0.85, 1024, 0.01, 16
+# Larger frames get enlarged textures, as more pixels would add no detail, and take gigabytes.
+_MAX_WINDOW_SIDE = 96
+_N_TEXTURE_DRAWS, _N_SEARCH_DRAWS = 8, 1 + N_SURFACE_DRAWS
 
 
-def _shade(frames: th.Tensor) -> th.Tensor:
-    """One number for each colour, which few other colours share."""
-    first, *others = frames.detach().split(1, dim=2)
-    shade = first.float().clone()
-    for plane, weight in zip(others, (0.6, 0.35), strict=False):
-        shade.add_(plane.float(), alpha=weight)
-    return shade
+class Texture(NamedTuple):
+    """A window that drifts over a picture. Its colours are multiplied by ``gain``, and then ``offset`` is added."""
+
+    picture: th.Tensor  # (batch, 1)
+    top: th.Tensor  # (batch, frames)
+    left: th.Tensor
+    gain: th.Tensor
+    offset: th.Tensor
 
 
-class _Scenery:
-    """
-    For each pixel, its usual shade, and the share of recent training frames that had it.
+class Search(NamedTuple):
+    """How a sample's background is found without a segmentation."""
 
-    It changes only tensors, in place, so that compiled and captured passes go on learning.
-    """
-
-    def __init__(self, shades: th.Tensor) -> None:
-        self._usual, self._agreement = shades[:1].clone(), th.zeros_like(shades[:1])
-        self._n_observed = shades.new_zeros(())
-
-    def fits(self, frames: th.Tensor) -> bool:
-        return self._usual.shape[3:] == frames.shape[3:] and self._usual.device == frames.device
-
-    def observe(self, shades: th.Tensor) -> None:
-        self._n_observed.add_(len(shades)).clamp_(max=_MEMORY)
-        agreement = ((shades - self._usual).abs() < _SAME_SHADE).float().mean(0, keepdim=True)
-        self._agreement.lerp_(agreement, len(shades) / self._n_observed)
-        self._usual.copy_(th.where((self._agreement < 0.3) & (agreement < 0.3), shades[-1:], self._usual))
-
-    def still_shades(self) -> th.Tensor:
-        """The usual shade of each pixel that hardly ever changes, and -1 elsewhere or while it has seen too little."""
-        return th.where((self._agreement > _STILL_SHARE) & (self._n_observed >= _MEMORY), self._usual, -1.0)
+    takes_scenery: th.Tensor
+    surfaces: SurfaceSearch
 
 
-def find_surfaces(frames: th.Tensor, draws: th.Tensor, min_share: float = 0.15) -> th.Tensor:
-    """
-    Mark the pixels whose colour is near one that covers much of the newest frame.
-
-    :param frames: (batch, frames, colours, height, width) in [0, 1]
-    :param draws: ``N_SURFACE_DRAWS`` for each sample. They choose what is near, and the pixels whose colours are tried.
-    :param min_share: How much of the frame a surface covers at least
-    :return: 1 on a surface and 0 elsewhere, as (batch, frames, 1, height, width)
-    """
-    n_colors, height, width = frames.shape[2:]
-    radius = (0.12 + 0.18 * draws[:, :1, None]).square() * n_colors / 3
-    grid = frames[:, -1, :, :: max(height // 16, 1), :: max(width // 16, 1)].flatten(2).mT.float()
-    places = (draws[:, 2:, None] * grid.shape[1]).long()
-    candidates = grid.gather(1, places.expand(-1, -1, n_colors))
-    near = ((candidates[:, :, None] - grid[:, None]).square().sum(3) < radius).float()
-    large = (near.mean(2) > min_share).float()
-    first = large.argmax(1)[:, None, None]
-    found, color = near.gather(1, first.expand(-1, 1, near.shape[2])), candidates.gather(1, first.expand(-1, 1, n_colors))
-    # Two surfaces of unlike colour whose border moves, as a road's does, are never both taken: that would hide the border.
-    elsewhere = th.stack([((color - grid.roll(k, 0)).square().sum(2)[:, None] < radius).float() for k in (1, 2, 3)]).amax(0)
-    is_still = ((near * elsewhere).sum(2) < 0.05 * near.sum(2)) & (len(frames) > 3)
-    may_join = large * (is_still | ((candidates - color).square().sum(2) < _ALIKE**2 * n_colors / 3)) * (draws[:, 1:2] > 0.15)
-    chosen = [th.where(large.amax(1)[:, None, None] > 0, color, 9.0)]
-    for _ in range(_N_SURFACES - 1):
-        gain, best = ((near * (1 - found)).sum(2) * may_join).max(1, keepdim=True)
-        found = th.maximum(found, near.gather(1, best[..., None].expand_as(found)))
-        chosen.append(th.where(gain[..., None] > 0, candidates.gather(1, best[..., None].expand_as(color)), 9.0))
-    # |x - c|² < r² for any c. Sums of whole planes are several times faster than a product of matrices.
-    planes, margins = frames.detach().float().unbind(2), []
-    for color in chosen:
-        first, *others = 2 * color.movedim(2, 0)[..., None, None]
-        margins.append((planes[0] * first).add_((radius - color.square().sum(2, keepdim=True))[..., None]))
-        for plane, value in zip(planes[1:], others, strict=True):
-            margins[-1].addcmul_(plane, value)
-    margin = reduce(th.maximum, margins)
-    for plane in planes:
-        margin.addcmul_(plane, plane, value=-1)
-    return margin.to(frames.dtype).sign_().relu_()[:, :, None]
+class Replacement(NamedTuple):
+    opacity: th.Tensor
+    texture: Texture
+    search: Search
 
 
-class Background(Augmentation):
+def _search(draws: th.Tensor) -> Search:
+    """From the last of a background's draws."""
+    scenery, surfaces = draws[:, -_N_SEARCH_DRAWS:].split([1, N_SURFACE_DRAWS], dim=1)
+    return Search(takes_scenery=per_sample(scenery < 0.6), surfaces=surface_search(surfaces))
+
+
+def _texture_sizes(x: th.Tensor) -> tuple[int, int, int]:
+    """The height and width of the window for these frames, and the side of the pictures."""
+    height, width = x.shape[3:]
+    longest = max(height, width)
+    if longest > _MAX_WINDOW_SIDE:
+        height, width = (max(length * _MAX_WINDOW_SIDE // longest, 1) for length in (height, width))
+    return height, width, max(height, width) * 3 // 2
+
+
+def _drift(start: th.Tensor, direction: th.Tensor, travelled: th.Tensor, n_places: int) -> th.Tensor:
+    """A window's place along one axis in each frame. It stops at the picture's edge."""
+    return (start * n_places + signed(direction) * travelled).long().clamp(0, n_places - 1)
+
+
+class Background(PictureAugmentation):
     """
     Replace the background by a texture that drifts from frame to frame. Half the time, some of it shows through.
 
@@ -111,8 +79,9 @@ class Background(Augmentation):
     :param rng: See :class:`Augmentation`
     """
 
-    n_draws = 10 + N_SURFACE_DRAWS
-    _scenery: _Scenery | None = None
+    n_draws = 1 + _N_TEXTURE_DRAWS + _N_SEARCH_DRAWS
+    _collection = "backgrounds"
+    _scenery: Scenery | None = None
 
     def __init__(
         self,
@@ -125,76 +94,89 @@ class Background(Augmentation):
         frame_channels: int = 3,
         rng: np.random.Generator | None = None,
     ) -> None:
-        super().__init__(p, frame_channels, rng)
-        self.folder = None if folder is None else os.fspath(folder)
+        super().__init__(folder, max_images, p, frame_channels, rng)
         self.mask = mask
         self.background_ids = [as_count("background_ids", value, minimum=-1) for value in background_ids]
         self.min_share = as_number("min_share", min_share, high=1.0)
-        self.max_images = as_count("max_images", max_images)
-        self._read = th.compiler.assume_constant_result(read_textures)  # Not a decorator, which would import the compiler.
-
-    def prepare(self) -> None:
-        if self.folder is not None:
-            self._read(self.folder, self.max_images, SIDE, th.device("cpu"))
 
     def observe(self, images: th.Tensor) -> None:
         if self.mask is not None:
             return
-        shades = _shade(images[:_OBSERVED_ROWS].detach().unflatten(1, (-1, self.frame_channels))[:, -1:, : self.n_colors])
-        if self._scenery is None or not self._scenery.fits(shades):
-            self._scenery = _Scenery(shades)
-        self._scenery.observe(shades)
+        colors = self._colors(images)
+        if self._scenery is None or not self._scenery.fits(colors):
+            self._scenery = Scenery(colors)
+        self._scenery.observe(colors)
 
     def is_background(self, segmentation: th.Tensor) -> th.Tensor:
         return th.stack([segmentation == value for value in self.background_ids]).any(0)
 
-    def find(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        """:return: 1 where ``forward(images, draws)`` may replace a pixel, as (batch, frames, 1, height, width)"""
-        frames = images.unflatten(1, (-1, self.frame_channels))
+    def find(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None = None) -> th.Tensor:
+        """:return: 1 where ``forward`` may replace a pixel for the same arguments, as (batch, frames, 1, height, width)"""
+        return self._find(self._colors(images), _search(to_device(draws, images.device)), mask)
+
+    def _colors(self, images: th.Tensor) -> th.Tensor:
+        return as_frames(images, self.frame_channels)[:, :, : self.n_colors]
+
+    def _find(self, x: th.Tensor, search: Search, mask: th.Tensor | None) -> th.Tensor:
         if isinstance(self.mask, str):
-            return frames[:, :, -1:]  # Whoever knows the observation has put it there, where it moves with the pixels.
-        colors = frames[:, :, : self.n_colors]
-        if self.mask is None:
-            draws = draws[:, -N_SURFACE_DRAWS - 1 :].to(images.device)
-            surfaces = find_surfaces(colors, draws[:, 1:], self.min_share)
-            if self._scenery is None or not self._scenery.fits(colors):
-                return surfaces
-            usual = self._scenery.still_shades()
-            is_scenery = (_shade(colors).sub_(usual).abs_().neg_().add_(_SAME_SHADE * per_sample(draws[:, 0] < 0.6))).sign_()
-            return th.maximum(surfaces, is_scenery.to(surfaces.dtype))
-        segmentation = th.as_tensor(self.mask(colors.flatten(0, 1).float()), device=images.device)
-        if segmentation.numel() != colors[:, :, 0].numel():
+            if mask is None:
+                raise ValueError(f"`mask={self.mask!r}` names a segmentation, so this call needs a mask beside its images.")
+            return mask[:, :, None].expand_as(x[:, :, :1])
+        if self.mask is not None:
+            return self._segment(x, self.mask)
+        surfaces = find_surfaces(x, search.surfaces, self.min_share)
+        if self._scenery is None or not self._scenery.fits(x):
+            return surfaces
+        return th.maximum(surfaces, self._scenery.find(x, search.takes_scenery))
+
+    def _segment(self, x: th.Tensor, function: Callable[[th.Tensor], th.Tensor]) -> th.Tensor:
+        planes = x[:, :, :1]
+        segmentation = th.as_tensor(function(x.flatten(0, 1).float()), device=x.device)
+        if segmentation.numel() != planes.numel():
             raise ValueError(
                 f"`mask` must give one value for each pixel of each frame, got shape {tuple(segmentation.shape)}."
             )
-        return self.is_background(segmentation).reshape(colors[:, :, :1].shape).to(images.dtype)
+        return self.is_background(segmentation).reshape(planes.shape).to(x.dtype)
 
-    def _change(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        draws = to_device(draws, images.device)
-        opacity = per_sample((0.3 + 1.4 * draws[:, 0]).clamp(max=1)).to(images.dtype)
-        weights = self.find(images, draws) * opacity
-        return self._on_colors(
-            images, lambda colors: th.addcmul(colors, self._textures(colors, draws[:, 1:]) - colors, weights).clamp(0, 1)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Replacement:
+        return Replacement(
+            opacity=per_sample((0.3 + 1.4 * draws[:, 0]).clamp(max=1)).to(x.dtype),
+            texture=self._texture_from(draws[:, 1 : 1 + _N_TEXTURE_DRAWS], x),
+            search=_search(draws),
         )
 
-    def _textures(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        n_frames, n_colors, height, width = x.shape[1:]
-        if (longest := max(height, width)) > MAX_FRAME_SIDE:
-            height, width = max(height * MAX_FRAME_SIDE // longest, 1), max(width * MAX_FRAME_SIDE // longest, 1)
-        side = max(height, width) * 3 // 2
-        bank = self._read(self.folder, self.max_images, side, x.device)
-        times, places = th.arange(n_frames, device=x.device) * side * 0.08 * draws[:, 1:2].square(), []
-        for axis, room in enumerate((side - height + 1, side - width + 1)):
-            place = draws[:, 2 + axis, None] * room + (2 * draws[:, 4 + axis, None] - 1) * times
-            places.append(place.long().clamp(0, room - 1))
-        windows = bank[:, :n_colors].unfold(2, height, 1).unfold(3, width, 1)
-        image, (top, left) = (draws[:, :1] * len(bank)).long(), places
+    def _texture_from(self, draws: th.Tensor, x: th.Tensor) -> Texture:
+        picture, speed, top, left, down, right, brightness, sign = draws.split(1, dim=1)
+        height, width, side = _texture_sizes(x)
+        travelled = th.arange(x.shape[1], device=x.device) * side * 0.08 * speed.square()
+        # Each picture is also used darker, and as its negative.
+        gain, is_negative = per_sample((0.4 + 1.2 * brightness).clamp(max=1)), per_sample(sign < 0.3)
+        return Texture(
+            picture=(picture * len(self._pictures(side, x.device))).long(),
+            top=_drift(top, down, travelled, side - height + 1),
+            left=_drift(left, right, travelled, side - width + 1),
+            gain=th.where(is_negative, -gain, gain).to(x.dtype),
+            offset=th.where(is_negative, gain, 0.0).to(x.dtype),
+        )
+
+    def transform(self, x: th.Tensor, replacement: Replacement, mask: th.Tensor | None = None) -> th.Tensor:
+        weights = self._find(x, replacement.search, mask) * replacement.opacity
+        return th.addcmul(x, self._paint(x, replacement.texture) - x, weights).clamp(0, 1)
+
+    def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        draws = to_device(draws, images.device)
+        return self._on_colors(images, lambda x: self.transform(x, self.parameters_from(draws, x), mask))
+
+    def _paint(self, x: th.Tensor, texture: Texture) -> th.Tensor:
+        """The texture as frames like ``x``."""
+        n_frames, n_colors = x.shape[1:3]
+        height, width, side = _texture_sizes(x)
+        windows = self._pictures(side, x.device)[:, :n_colors].unfold(2, height, 1).unfold(3, width, 1)
         if x.is_cpu and not is_traced(x.device):  # NumPy copies whole rows, which is several times faster.
-            textures = th.from_numpy(windows.numpy()[image.numpy(), :, top.numpy(), left.numpy()]).to(x.dtype)
+            frames = th.from_numpy(windows.numpy()[texture.picture.numpy(), :, texture.top.numpy(), texture.left.numpy()])
         else:
-            textures = windows[image, :, top, left].to(x.dtype)
-        if longest > MAX_FRAME_SIDE:
-            textures = F.interpolate(textures.flatten(0, 1), x.shape[3:], mode="bilinear").unflatten(0, (-1, n_frames))
-        # Each is also used as its negative, and darker.
-        gain, inverted = per_sample((0.4 + 1.2 * draws[:, 6]).clamp(max=1)), per_sample(draws[:, 7] < 0.3)
-        return textures.mul_(th.where(inverted, -gain, gain).to(x.dtype) / 255).add_((gain * inverted).to(x.dtype))
+            frames = windows[texture.picture, :, texture.top, texture.left]
+        frames = frames.to(x.dtype)
+        if (height, width) != x.shape[3:]:
+            frames = F.interpolate(frames.flatten(0, 1), x.shape[3:], mode="bilinear").unflatten(0, (-1, n_frames))
+        return frames.mul_(texture.gain / 255).add_(texture.offset)

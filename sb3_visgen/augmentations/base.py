@@ -1,8 +1,8 @@
 """What all augmentations share."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -15,12 +15,28 @@ from sb3_visgen.observations.image import color_channels
 from sb3_visgen.randomness import default_rng, uniform
 
 
+class Setting(NamedTuple):
+    """
+    What an augmentation takes from the place where it is used.
+
+    :param frame_channels: Of the images there. An augmentation that was given another number than the default keeps it.
+    :param rng: Source of all random draws
+    :param repeatable: Whether a row's draws must give the same change in any batch
+    """
+
+    frame_channels: int
+    rng: np.random.Generator
+    repeatable: bool = False
+
+
 class Augmentation(nn.Module):
     """
     Base class of augmentations. In training mode it changes each sample at random, and in eval mode most leave it as it is.
 
-    A subclass overrides :meth:`transform`, and sets ``n_draws`` to the number of U(0, 1) values that it needs for one
-    sample. It sets ``geometric`` if it only moves pixels, and then gets all channels, in any dtype and range. Depth and
+    A change takes two steps. :meth:`parameters_from` turns ``n_draws`` U(0, 1) values for each sample into parameters,
+    and :meth:`transform` applies those and draws nothing. A subclass sets ``n_draws`` and overrides the second or both.
+
+    It sets ``geometric`` if it only moves pixels, and then gets all channels, in any dtype and range. Depth and
     segmentations go through those alone, with ``keeps_values`` set, as a blend of two distances or two ids means nothing.
 
     :param p: Probability that a sample is changed
@@ -39,15 +55,29 @@ class Augmentation(nn.Module):
         self.frame_channels = frame_channels
         self.rng = default_rng(rng)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Any:
         """
-        Change a batch. This is the method that a subclass overrides.
+        Decide how each sample changes.
+
+        :param draws: U(0, 1) values of shape (batch, ``n_draws``)
+        :param x: The batch that :meth:`transform` will get, for its shape and dtype
+        :return: Its parameters, best as a ``NamedTuple`` of tensors. By default, the draws themselves.
+        """
+        return draws
+
+    def transform(self, x: th.Tensor, parameters: Any, /) -> th.Tensor:
+        """
+        Change a batch. Every subclass overrides this.
 
         :param x: Colours in [0, 1] as (batch, frames, 1 or 3, height, width), or if geometric the images. Do not write to it.
-        :param draws: Of shape (batch, ``n_draws``)
+        :param parameters: The result of :meth:`parameters_from`
         :return: The changed ``x``
         """
         raise NotImplementedError(f"{type(self).__name__} must override `transform`.")
+
+    def transform_mask(self, mask: th.Tensor, parameters: Any, /) -> th.Tensor:
+        """:return: A mask of shape (batch, planes, height, width), moved as a geometric :meth:`transform` moves its image"""
+        return self.transform(mask, parameters)
 
     def observe(self, images: th.Tensor) -> None:
         """Learn from a batch of training images, before any augmentation changes it."""
@@ -63,7 +93,14 @@ class Augmentation(nn.Module):
         """:return: Draws for ``n`` samples. Pass them to ``forward`` to repeat the same change."""
         return uniform(self.rng, (n, 1 + self.n_draws), th.device("cpu"))
 
-    def forward(self, images: th.Tensor, draws: th.Tensor | None = None) -> th.Tensor:
+    def forward(self, images: th.Tensor, draws: th.Tensor | None = None, mask: th.Tensor | None = None) -> th.Tensor:
+        """
+        :param images: Of shape (batch, frames * channels, height, width)
+        :param draws: From :meth:`sample`. By default, new ones.
+        :param mask: 1 on the background and 0 elsewhere, as (batch, 1 or frames, height, width). A :class:`Background`
+            whose ``mask`` is a key needs it.
+        :return: The changed images
+        """
         if images.dim() != 4 or (not self.geometric and images.shape[1] % self.frame_channels):
             raise ValueError(
                 f"Expected (batch, a multiple of {self.frame_channels} channels, height, width), got {tuple(images.shape)}. "
@@ -76,14 +113,51 @@ class Augmentation(nn.Module):
                 return self.evaluate(images)
             draws = uniform(self.rng, (len(images), 1 + self.n_draws), images.device)
         if self.p == 1:
-            return self._change(images, draws[:, 1:])
-        return change_rows(draws[:, 0] < self.p, self._change, images, draws[:, 1:], self.evaluate(images))
+            return self._change(images, draws[:, 1:], mask)
+        return change_rows(draws[:, 0] < self.p, self._change, (images, draws[:, 1:], mask), self.evaluate(images))
 
-    def _change(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
         draws = to_device(draws, images.device)
         if self.geometric:
-            return self.transform(images, draws)
-        return self._on_colors(images, lambda colors: self.transform(colors, draws))
+            return self.transform(images, self.parameters_from(draws, images))
+        return self._on_colors(images, lambda x: self.transform(x, self.parameters_from(draws, x)))
+
+    def move_mask(self, mask: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        """:return: The mask that fits the result of ``forward`` for the same draws"""
+        if not moves_pixels(self):
+            return mask
+        if self.p == 1:
+            return self._move_mask(mask, draws[:, 1:])
+        return change_rows(draws[:, 0] < self.p, self._move_mask, (mask, draws[:, 1:]), self._evaluate_mask(mask))
+
+    def _move_mask(self, mask: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        if not self.geometric:
+            return mask
+        return self.transform_mask(mask, self.parameters_from(to_device(draws, mask.device), mask))
+
+    def _evaluate_mask(self, mask: th.Tensor) -> th.Tensor:
+        return self.evaluate(mask) if self.geometric else mask
+
+    def _copy_for(self, setting: Setting) -> "Augmentation":
+        """A copy that follows the setting, as do all augmentations inside it. It calls no constructor of a subclass."""
+        duplicate = copy.deepcopy(self).train().requires_grad_(False)
+        for part in parts_of([duplicate]):
+            part._adopt(setting)
+        return duplicate
+
+    def _adopt(self, setting: Setting) -> None:
+        """The last part of making a copy for a setting."""
+        self.rng = setting.rng
+        if self.frame_channels == 3:
+            self.frame_channels = setting.frame_channels
+
+    def _copy_geometry(self, keeps_values: bool) -> "Augmentation":
+        """A copy that moves pixels as this does for the same draws, and changes no colour."""
+        if not self.geometric:
+            return _Skipped(self)
+        duplicate = copy.deepcopy(self, {id(self.rng): self.rng})
+        duplicate.keeps_values = keeps_values
+        return duplicate
 
     @property
     def n_colors(self) -> int:
@@ -104,6 +178,19 @@ class Augmentation(nn.Module):
         memo[id(self)] = duplicate = object.__new__(type(self))
         duplicate.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return duplicate
+
+
+class _Skipped(Augmentation):
+    """Holds the place of a colour change, so that the parts around it keep their draws."""
+
+    geometric = True
+
+    def __init__(self, change: Augmentation) -> None:
+        super().__init__(rng=change.rng)
+        self.n_draws = change.n_draws
+
+    def forward(self, images: th.Tensor, draws: th.Tensor | None = None, mask: th.Tensor | None = None) -> th.Tensor:
+        return images
 
 
 class Unavailable(Augmentation):
@@ -133,19 +220,33 @@ def _unpickle(pickled: bytes, name: str, changes_acting: bool) -> Augmentation:
         if changes_acting:
             raise ImportError(f"This agent acts through the augmentation {name}, which cannot be imported: {error}") from error
         return Unavailable(name, error, pickled)
-    (augmentation := object.__new__(kind)).__setstate__(state)
+    augmentation = object.__new__(kind)
+    augmentation.__setstate__(state)
     return augmentation
 
 
-def change_rows(chosen: th.Tensor, change: Callable, images: th.Tensor, draws: th.Tensor, others: th.Tensor) -> th.Tensor:
-    """``change(images, draws)`` in the chosen rows, and ``others`` in the rest."""
-    if is_traced(images.device):
-        return th.where(chosen[:, None, None, None], change(images, draws), others)
-    if not len(rows := chosen.nonzero()[:, 0]):
+def parts_of(steps: Sequence[nn.Module]) -> list[Augmentation]:
+    """The steps, and all augmentations inside them."""
+    return [module for step in steps for module in step.modules() if isinstance(module, Augmentation)]
+
+
+def moves_pixels(step: Augmentation) -> bool:
+    return any(part.geometric for part in parts_of([step]))
+
+
+def change_rows(
+    chosen: th.Tensor, change: Callable[..., th.Tensor], inputs: Sequence[th.Tensor | None], others: th.Tensor
+) -> th.Tensor:
+    """``change(*inputs)`` in the chosen rows, and ``others`` in the rest. Only a traced pass changes all rows."""
+    if is_traced(others.device):
+        return th.where(chosen[:, None, None, None], change(*inputs), others)
+    rows = chosen.nonzero()[:, 0]
+    if not len(rows):
         return others
-    index = to_device(rows, images.device)
-    changed = change(images.index_select(0, index), draws[rows])
-    if not images.is_cpu:
+    index = to_device(rows, others.device)
+    indices = {rows.device: rows, index.device: index}  # Draws are on the host, wherever the images are.
+    changed = change(*(None if x is None else x.index_select(0, indices[x.device]) for x in inputs))
+    if not others.is_cpu:
         return others.index_copy(0, index, changed.to(others.dtype))
     # On the CPU, `index_select` and `stack` copy whole rows at once, which indexing does not.
     changed_rows = iter(changed)
@@ -160,3 +261,8 @@ def as_frames(planes: th.Tensor, frame_channels: int) -> th.Tensor:
 def per_sample(values: th.Tensor) -> th.Tensor:
     """Shape one number per sample to broadcast over frames."""
     return values.view(-1, 1, 1, 1, 1)
+
+
+def signed(draws: th.Tensor) -> th.Tensor:
+    """Turn U(0, 1) numbers into U(-1, 1) ones."""
+    return 2 * draws - 1

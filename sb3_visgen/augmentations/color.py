@@ -1,10 +1,12 @@
 """Augmentations that change colours."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch as th
 import torch.nn.functional as F
 
-from sb3_visgen.augmentations.base import Augmentation, per_sample
+from sb3_visgen.augmentations.base import Augmentation, per_sample, signed
 from sb3_visgen.checks import as_number
 from sb3_visgen.layers.row_kernels import convolve_rows
 from sb3_visgen.randomness import to_normal
@@ -25,15 +27,28 @@ def _convolve(x: th.Tensor, kernels: th.Tensor) -> th.Tensor:
     return convolve_rows(padded, kernels.to(x.dtype))
 
 
+def _normal_kernels(draws: th.Tensor, n_colors: int) -> th.Tensor:
+    """From N(0, 1), as (batch, colours, colours, 3, 3)."""
+    return to_normal(draws[:, : 9 * n_colors**2]).reshape(-1, n_colors, n_colors, 3, 3)
+
+
 class Convolution(Augmentation):
     """SVEA's random convolution: a 3x3 kernel from N(0, 1) for each sample, replicate padding, and a sigmoid."""
 
     n_draws = 81
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        n, _, channels = x.shape[:3]
-        kernels = to_normal(draws[:, : 9 * channels**2]).reshape(n, channels, channels, 3, 3)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> th.Tensor:
+        """:return: A kernel for each sample"""
+        return _normal_kernels(draws, x.shape[2])
+
+    def transform(self, x: th.Tensor, kernels: th.Tensor) -> th.Tensor:
         return _convolve(x, kernels).sigmoid()
+
+
+class KernelBlend(NamedTuple):
+    kernels: th.Tensor
+    is_pointwise: th.Tensor  # Whether only the kernel's centre counts
+    weight: th.Tensor  # Of the convolved image
 
 
 class MixedConvolution(Augmentation):
@@ -45,13 +60,28 @@ class MixedConvolution(Augmentation):
 
     n_draws = 83
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        n, _, channels = x.shape[:3]
-        kernels = to_normal(draws[:, 2 : 2 + 9 * channels**2]).reshape(n, channels, channels, 3, 3) / channels**0.5
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> KernelBlend:
+        n_colors = x.shape[2]
+        return KernelBlend(
+            is_pointwise=per_sample(draws[:, 0] < 0.5),
+            weight=per_sample(draws[:, 1]),
+            kernels=_normal_kernels(draws[:, 2:], n_colors) / n_colors**0.5,
+        )
+
+    def transform(self, x: th.Tensor, blend: KernelBlend) -> th.Tensor:
         centre = F.pad(th.ones(1, 1, device=x.device), [1] * 4)
-        kernels = kernels * th.where(per_sample(draws[:, 0] < 0.5), centre, 1 / 3)
-        kernels = th.lerp(th.eye(channels, device=x.device)[..., None, None] * centre, kernels, per_sample(draws[:, 1]))
-        return _convolve(x - 0.5, kernels).add(0.5).clamp(0, 1)
+        identity = th.eye(x.shape[2], device=x.device)[..., None, None] * centre
+        kernels = blend.kernels * th.where(blend.is_pointwise, centre, 1 / 3)
+        # One convolution with a blend of two kernels gives the blend of their images.
+        return _convolve(x - 0.5, th.lerp(identity, kernels, blend.weight)).add(0.5).clamp(0, 1)
+
+
+class ColorWaves(NamedTuple):
+    """Plane waves in colour space, each field as (batch, 1, waves, colours or 1). Their sum is the change of a colour."""
+
+    frequencies: th.Tensor
+    phases: th.Tensor
+    amplitudes: th.Tensor
 
 
 class Recolor(Augmentation):
@@ -69,13 +99,31 @@ class Recolor(Augmentation):
         super().__init__(p, frame_channels, rng)
         self.strength = as_number("strength", strength)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        # A sum of plane waves in colour space, each with a frequency, a phase and a direction of change.
-        channels, waves = x.shape[2], draws[:, 1:].reshape(-1, 1, _N_WAVES, 7).to(x.dtype)
-        frequencies, directions = 4 * to_normal(waves[..., :channels]), to_normal(waves[..., 3 : 3 + channels])
-        scale = self.strength * draws[:, 0, None, None, None].to(x.dtype) * (2 / _N_WAVES) ** 0.5
-        signal = (frequencies @ x.flatten(3)).add_(2 * th.pi * waves[..., 6:]).sin_()
-        return ((scale * directions).mT @ signal).view_as(x).add_(x).clamp_(0, 1)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> ColorWaves:
+        n_colors, draws = x.shape[2], draws.to(x.dtype)
+        deviation = self.strength * draws[:, 0, None, None, None] * (2 / _N_WAVES) ** 0.5
+        frequencies, directions, phases = draws[:, 1:].reshape(-1, 1, _N_WAVES, 7).split([3, 3, 1], dim=3)
+        return ColorWaves(
+            frequencies=4 * to_normal(frequencies[..., :n_colors]),
+            phases=2 * th.pi * phases,
+            amplitudes=deviation * to_normal(directions[..., :n_colors]),
+        )
+
+    def transform(self, x: th.Tensor, waves: ColorWaves) -> th.Tensor:
+        signal = (waves.frequencies @ x.flatten(3)).add_(waves.phases).sin_()
+        change = (waves.amplitudes.mT @ signal).view_as(x)
+        return change.add_(x).clamp_(0, 1)
+
+
+class Box(NamedTuple):
+    """One box for each sample, in pixels."""
+
+    is_painted: th.Tensor
+    top: th.Tensor
+    left: th.Tensor
+    height: th.Tensor
+    width: th.Tensor
+    color: th.Tensor
 
 
 class Cutout(Augmentation):
@@ -83,18 +131,24 @@ class Cutout(Augmentation):
 
     n_draws = 1 + 7 * _MAX_BOXES
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        n_boxes = (draws[:, 0] * (_MAX_BOXES + 1)).floor()
-        height, width = x.shape[3:]
-        for index, box in enumerate(draws[:, 1:].chunk(_MAX_BOXES, dim=1)):
-            inside = per_sample(n_boxes > index)
-            for axis, pixels in enumerate(
-                th.meshgrid(*(th.arange(n, device=x.device) for n in (height, width)), indexing="ij")
-            ):
-                side = per_sample(0.1 + 0.15 * box[:, axis]) * min(height, width)
-                start = per_sample(box[:, 2 + axis]) * (x.shape[3 + axis] - side)
-                inside = inside & (pixels >= start) & (pixels < start + side)
-            x = th.where(inside, box[:, None, 4 : 4 + x.shape[2], None, None], x)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> list[Box]:
+        n_colors, image_height, image_width = x.shape[2:]
+        n_boxes = per_sample(draws[:, 0] * (_MAX_BOXES + 1)).floor()
+        boxes = []
+        for index, box_draws in enumerate(draws[:, 1:].chunk(_MAX_BOXES, dim=1)):
+            sides, place, color = box_draws.split([2, 2, 3], dim=1)
+            height, width = map(per_sample, ((0.1 + 0.15 * sides) * min(image_height, image_width)).unbind(1))
+            top = per_sample(place[:, 0]) * (image_height - height)
+            left = per_sample(place[:, 1]) * (image_width - width)
+            boxes.append(Box(n_boxes > index, top, left, height, width, color[:, None, :n_colors, None, None]))
+        return boxes
+
+    def transform(self, x: th.Tensor, boxes: list[Box]) -> th.Tensor:
+        rows, columns = th.arange(x.shape[3], device=x.device)[:, None], th.arange(x.shape[4], device=x.device)
+        for box in boxes:
+            in_rows = (rows >= box.top) & (rows < box.top + box.height)
+            in_columns = (columns >= box.left) & (columns < box.left + box.width)
+            x = th.where(box.is_painted & in_rows & in_columns, box.color, x)
         return x
 
 
@@ -105,7 +159,7 @@ class Greyout(Augmentation):
         return x.mean(2, keepdim=True).expand_as(x)
 
     def evaluate(self, images: th.Tensor) -> th.Tensor:
-        return self._change(images, images.new_empty(0)) if self.p == 1 else images
+        return self._change(images, images.new_empty(0), None) if self.p == 1 else images
 
 
 class Inversion(Augmentation):
@@ -116,6 +170,12 @@ class Inversion(Augmentation):
 
     def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
         return 1 - x
+
+
+class JitterFactors(NamedTuple):
+    brightness: th.Tensor
+    contrast: th.Tensor
+    saturation: th.Tensor
 
 
 class ColorJitter(Augmentation):
@@ -133,11 +193,24 @@ class ColorJitter(Augmentation):
         super().__init__(p, frame_channels, rng)
         self.strength = as_number("strength", strength, high=1.0)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        brightness, contrast, saturation = (per_sample(1 + self.strength * (2 * draw - 1)) for draw in draws.unbind(1))
-        x = (brightness * x).clamp(0, 1)
-        x = th.lerp(_luma(x).mean((3, 4), keepdim=True), x, contrast).clamp(0, 1)
-        return th.lerp(_luma(x), x, saturation).clamp(0, 1)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> JitterFactors:
+        factors = 1 + self.strength * signed(draws)
+        return JitterFactors(*map(per_sample, factors.unbind(1)))
+
+    def transform(self, x: th.Tensor, factors: JitterFactors) -> th.Tensor:
+        x = (factors.brightness * x).clamp(0, 1)
+        x = th.lerp(_luma(x).mean((3, 4), keepdim=True), x, factors.contrast).clamp(0, 1)
+        return th.lerp(_luma(x), x, factors.saturation).clamp(0, 1)
+
+
+class Light(NamedTuple):
+    """The haze is added. The others are terms of the logarithm of the gain."""
+
+    level: th.Tensor
+    tint: th.Tensor  # For each colour
+    slope_down: th.Tensor
+    slope_across: th.Tensor
+    haze: th.Tensor
 
 
 class Lighting(Augmentation):
@@ -155,9 +228,14 @@ class Lighting(Augmentation):
         super().__init__(p, frame_channels, rng)
         self.strength = as_number("strength", strength)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        level, haze, down, across, *_ = map(per_sample, (signed := self.strength * (2 * draws - 1)).unbind(1))
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Light:
+        amounts = self.strength * signed(draws)
+        level, haze, down, across = map(per_sample, amounts[:, :4].unbind(1))
+        tint = amounts[:, None, 4 : 4 + x.shape[2], None, None]
+        return Light(level=0.7 * level, tint=0.15 * tint, slope_down=down, slope_across=across, haze=0.1 * haze.to(x.dtype))
+
+    def transform(self, x: th.Tensor, light: Light) -> th.Tensor:
         rows, columns = (th.linspace(-0.5, 0.5, length, device=x.device) for length in x.shape[3:])
-        tint = 0.15 * signed[:, None, 4 : 4 + x.shape[2], None, None]
-        gain = (0.7 * level + tint + down * rows[:, None]).exp() * (across * columns).exp()
-        return th.addcmul(0.1 * haze.to(x.dtype), x, gain.to(x.dtype)).clamp_(0, 1)
+        row_gain = (light.level + light.tint + light.slope_down * rows[:, None]).exp()
+        column_gain = (light.slope_across * columns).exp()
+        return th.addcmul(light.haze, x, (row_gain * column_gain).to(x.dtype)).clamp_(0, 1)

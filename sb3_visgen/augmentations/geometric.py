@@ -1,14 +1,29 @@
 """Augmentations that move pixels."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch as th
 import torch.nn.functional as F
 
-from sb3_visgen.augmentations.base import Augmentation, as_frames
+from sb3_visgen.augmentations.base import Augmentation, as_frames, signed
 from sb3_visgen.checks import as_count, as_number
 
 
+class Corner(NamedTuple):
+    """Where each sample's window starts, in pixels."""
+
+    top: th.Tensor
+    left: th.Tensor
+
+
+def _random_corner(draws: th.Tensor, spare_rows: int, spare_columns: int) -> Corner:
+    return Corner(top=(draws[:, 0] * (spare_rows + 1)).long(), left=(draws[:, 1] * (spare_columns + 1)).long())
+
+
 class _Window(Augmentation):
+    """Cuts the same window out of each of the views that lie side by side in an image."""
+
     geometric = True
     n_draws = 2
     n_views: int
@@ -23,10 +38,9 @@ class _Window(Augmentation):
     def _join(self, views: th.Tensor) -> th.Tensor:
         return as_frames(views, self.n_views).transpose(2, 3).flatten(3)
 
-    def _random_window(self, views: th.Tensor, height: int, width: int, draws: th.Tensor) -> th.Tensor:
+    def _cut(self, views: th.Tensor, corner: Corner, height: int, width: int) -> th.Tensor:
         windows = views.unfold(2, height, 1).unfold(3, width, 1)
-        top, left = (draws[:, 0] * windows.shape[2]).long(), (draws[:, 1] * windows.shape[3]).long()
-        return self._join(windows[th.arange(len(views), device=views.device), :, top, left])
+        return self._join(windows[th.arange(len(views), device=views.device), :, corner.top, corner.left])
 
 
 class Shift(_Window):
@@ -44,9 +58,13 @@ class Shift(_Window):
         self.n_views = as_count("n_views", n_views)
         self.pad = as_count("pad", pad, minimum=0)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Corner:
+        return _random_corner(draws, 2 * self.pad, 2 * self.pad)
+
+    def transform(self, x: th.Tensor, corner: Corner) -> th.Tensor:
         views = self._split(x)
-        return self._random_window(F.pad(views, [self.pad] * 4, mode="replicate"), views.shape[2], views.shape[3], draws)
+        padded = F.pad(views, [self.pad] * 4, mode="replicate")
+        return self._cut(padded, corner, views.shape[2], views.shape[3])
 
 
 class Crop(_Window):
@@ -70,8 +88,11 @@ class Crop(_Window):
             raise ValueError(f"Cannot crop `size={self.size}` from {views.shape[2]}x{views.shape[3]} pixels.")
         return views
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        return self._random_window(self._split(x), self.size, self.size, draws)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Corner:
+        return _random_corner(draws, x.shape[2] - self.size, x.shape[3] // self.n_views - self.size)
+
+    def transform(self, x: th.Tensor, corner: Corner) -> th.Tensor:
+        return self._cut(self._split(x), corner, self.size, self.size)
 
     def evaluate(self, images: th.Tensor) -> th.Tensor:
         views = self._split(images)
@@ -90,24 +111,38 @@ def _pads_borders(device: th.device) -> bool:
     return device.type != "mps"
 
 
-def warp(
-    images: th.Tensor, angle: th.Tensor, zoom: th.Tensor, shift: th.Tensor, tilt: th.Tensor, nearest: bool = False
-) -> th.Tensor:
+class CameraMove(NamedTuple):
     """
-    Move each image as a camera would, repeating its border.
+    How the camera moves for each sample.
 
-    :param angle: The roll of each sample, in radians
+    :param angle: Its roll, in radians
     :param zoom: Its magnification
     :param shift: Its (right, down) movement, as shares of the width and height
     :param tilt: By how much the scale changes from the centre to the right and to the bottom edge
-    :param nearest: Take the nearest pixel's value, in place of a blend of four
     """
+
+    angle: th.Tensor
+    zoom: th.Tensor
+    shift: th.Tensor
+    tilt: th.Tensor
+
+
+def warp(images: th.Tensor, move: CameraMove, nearest: bool = False) -> th.Tensor:
+    """Move each image, repeating its border. ``nearest`` takes the nearest pixel's value, in place of a blend of four."""
     height, width = images.shape[2:]
+    angle, zoom = move.angle[:, None, None], move.zoom[:, None, None]
+    shift_x, shift_y = move.shift[:, :, None, None].unbind(1)
+    tilt_x, tilt_y = move.tilt[:, :, None, None].unbind(1)
+
+    # The place that each pixel is read from, with the edges at -1 and 1
     down, across = ((2 * th.arange(length, device=images.device) + 1) / length - 1 for length in (height, width))
-    x, y = across - 2 * shift[:, 0, None, None], down[:, None] - 2 * shift[:, 1, None, None]
-    scale = zoom[:, None, None] * (1 + tilt[:, 0, None, None] * x + tilt[:, 1, None, None] * y).clamp(min=0.1)
-    cos, sin = angle.cos()[:, None, None], angle.sin()[:, None, None]
-    grid = th.stack([(cos * x - sin * height / width * y) / scale, (sin * width / height * x + cos * y) / scale], dim=3)
+    x, y = across - 2 * shift_x, down[:, None] - 2 * shift_y
+    scale = zoom * (1 + tilt_x * x + tilt_y * y).clamp(min=0.1)
+    cos, sin = angle.cos(), angle.sin()
+    turned_x = cos * x - sin * height / width * y
+    turned_y = sin * width / height * x + cos * y
+    grid = th.stack([turned_x / scale, turned_y / scale], dim=3)
+
     padding = "border" if _pads_borders(images.device) else "zeros"
     if padding == "zeros":  # Staying within the centres of the outer pixels gives the same.
         grid = grid.clamp(th.stack([across[0], down[0]]), th.stack([across[-1], down[-1]]))
@@ -147,12 +182,21 @@ class Camera(Augmentation):
         self.zoom = as_number("zoom", zoom)
         self.perspective = as_number("perspective", perspective, high=0.5)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        signed = 2 * draws - 1
-        angle, zoom = th.deg2rad(self.rotation * signed[:, 0]), (1 + self.zoom) ** signed[:, 1]
-        movement = angle, zoom, self.shift * signed[:, 2:4], self.perspective * signed[:, 4:]
-        moved = warp(x, *movement, nearest=self.keeps_values)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> CameraMove:
+        amounts = signed(draws)
+        return CameraMove(
+            angle=th.deg2rad(self.rotation * amounts[:, 0]),
+            zoom=(1 + self.zoom) ** amounts[:, 1],
+            shift=self.shift * amounts[:, 2:4],
+            tilt=self.perspective * amounts[:, 4:],
+        )
+
+    def transform(self, x: th.Tensor, move: CameraMove) -> th.Tensor:
+        moved = warp(x, move, nearest=self.keeps_values)
         if self.keeps_values or self.frame_channels == self.n_colors:
             return moved
         is_color = th.arange(x.shape[1], device=x.device) % self.frame_channels < self.n_colors
-        return th.where(is_color[:, None, None], moved, warp(x, *movement, nearest=True))
+        return th.where(is_color[:, None, None], moved, warp(x, move, nearest=True))
+
+    def transform_mask(self, mask: th.Tensor, move: CameraMove) -> th.Tensor:
+        return warp(mask, move, nearest=True)

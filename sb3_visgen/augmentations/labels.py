@@ -5,12 +5,19 @@ from typing import Any
 
 import torch as th
 
-from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.background import Background
+from sb3_visgen.augmentations.base import Augmentation, parts_of
 from sb3_visgen.augmentations.geometric import pixel_places
-from sb3_visgen.augmentations.spec import keep_geometry, parts_of
+from sb3_visgen.augmentations.spec import apply_in_turn, build, keep_geometry, move_mask_in_turn
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.scale import ColorScale
+
+
+def _background_finder(steps: Sequence[Augmentation], frame_channels: int) -> Any:
+    """The first background among the steps, or else one with the default options."""
+    backgrounds = [part for part in parts_of(steps) if isinstance(part, Background)]
+    return (backgrounds or build(Background, frame_channels, steps[0].rng))[0]
 
 
 class ImageLabels:
@@ -18,7 +25,9 @@ class ImageLabels:
 
     def __init__(self, augmenter: ObservationAugmenter) -> None:
         self._augmenter = augmenter
-        self._moves = {key: keep_geometry(image.steps) for key, image, _ in augmenter.by_image() if image.shape.n_colors}
+        images = {key: image for key, image, _ in augmenter.by_image() if image.shape.n_colors}
+        self._moves = {key: keep_geometry(image.steps) for key, image in images.items()}
+        self._finders = {key: _background_finder(image.steps, image.shape.frame_channels) for key, image in images.items()}
 
     def __call__(
         self, observations: Any, draws: Sequence[th.Tensor], info: Mapping[str, Any]
@@ -26,35 +35,32 @@ class ImageLabels:
         """The observations after only the steps that move pixels (none without ``draws``), and their backgrounds."""
         entries, backgrounds = to_entries(observations), {}
         segmentation = self._augmenter.segmentation(entries, info)
-        for key, image, own in self._augmenter.by_image(draws):
+        for key, image, image_draws in self._augmenter.by_image(draws):
             if key not in self._moves:
                 continue
-            x, shape = image.to_unit(entries[key], segmentation), image.shape
-            if own:
-                x = self._moved(key, x, own)
+            x = image.to_unit(entries[key])
+            mask = image.mask(x, segmentation)
+            if image_draws:
+                x = apply_in_turn(self._moves[key], x, image_draws)
+                mask = None if mask is None else move_mask_in_turn(image.steps, mask, image_draws)
             entries[key] = image.from_unit(x)
-            finder = next((part for part in parts_of(image.steps) if isinstance(part, Background)), None)
-            if finder is None:
-                finder = Background(rng=image.steps[0].rng)
-                finder.frame_channels = shape.frame_channels
-            if image.scale is None:
-                x = ColorScale(shape, *shape.black_and_white() or (0, 1)).to_unit(x.float())
-            backgrounds[key] = finder.find(x, finder.sample(len(x)))
+            if image.scale is None:  # No step changes colours, so they are still on their own scale.
+                black, white = image.shape.black_and_white() or (0, 1)
+                x = ColorScale(image.shape, black, white).to_unit(x.float())
+            finder = self._finders[key]
+            backgrounds[key] = finder.find(x, finder.sample(len(x)), mask)
         return from_entries(entries, observations), backgrounds
 
     def origins(self, draws: Sequence[th.Tensor], device: th.device) -> dict[str, th.Tensor]:
         """For each pixel, its (x, y) before it moved, in pixels from the centre. NaN where it came from beyond the edge."""
         origins = {}
-        for key, image, own in self._augmenter.by_image(draws):
-            if key in self._moves:
-                size = image.shape.height, image.shape.width
-                places = pixel_places(*size).to(device) * min(size) / 2
-                x = self._moved(key, places.expand(len(own[0]), -1, -1, -1), own)
-                is_inside = (x.abs() < places[:, :, -1:, -1:] - 0.01).all(1, keepdim=True)  # The edge is repeated.
-                origins[key] = x.where(is_inside, th.nan)
+        for key, image, image_draws in self._augmenter.by_image(draws):
+            if key not in self._moves:
+                continue
+            size = image.shape.height, image.shape.width
+            places = pixel_places(*size).to(device) * min(size) / 2
+            moved = apply_in_turn(self._moves[key], places.expand(len(image_draws[0]), -1, -1, -1), image_draws)
+            edge = places[:, :, -1:, -1:] - 0.01  # What lies beyond it repeats it.
+            is_inside = (moved.abs() < edge).all(1, keepdim=True)
+            origins[key] = moved.where(is_inside, th.nan)
         return origins
-
-    def _moved(self, key: str, x: th.Tensor, draws: Sequence[th.Tensor]) -> th.Tensor:
-        for step, step_draws in zip(self._moves[key], draws, strict=True):
-            x = step(x, step_draws)
-        return x

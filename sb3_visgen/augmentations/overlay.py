@@ -1,38 +1,43 @@
 """Blend observations with unrelated images."""
 
 import os
-from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from PIL import ImageOps
 
-from sb3_visgen.augmentations.base import Augmentation
-from sb3_visgen.augmentations.textures import SIDE, dead_leaves
-from sb3_visgen.checks import as_count, as_number
-from sb3_visgen.storage.media import PHOTO_SUFFIXES, list_files, read_photo
+from sb3_visgen.augmentations.base import signed
+from sb3_visgen.augmentations.pictures import PictureAugmentation
+from sb3_visgen.augmentations.textures import SIDE
+from sb3_visgen.checks import as_number
 
-_N_GENERATED = 256
-
-
-@lru_cache(maxsize=2)
-def _read_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
-    """Bytes of shape (images, rows, 3, columns), so that whole rows can be picked at once."""
-    rng = np.random.default_rng(0)
-    if folder is None:
-        images = (dead_leaves(rng) for _ in range(min(max_images, _N_GENERATED)))
-    else:
-        files = list_files(folder, PHOTO_SUFFIXES)
-        chosen = rng.permutation(len(files))[:max_images]
-        images = (ImageOps.fit(read_photo(files[index], SIDE), (SIDE, SIDE)) for index in chosen)
-    return th.from_numpy(np.stack([np.asarray(image).transpose(0, 2, 1) for image in images])).to(device)
+# Stored files: an `Overlay` that version 0.1.0 pickled names this, and drops it when it loads.
+_image_bank = None
 
 
-def _image_bank(folder: str | None, max_images: int, device: th.device) -> th.Tensor:
-    return _read_bank(folder, max_images, device)  # The compiler looks through a cache, but not through this.
+class PictureCrop(NamedTuple):
+    """The part of a picture that each sample is blended with. Each field is (batch, 1)."""
+
+    picture: th.Tensor
+    top: th.Tensor
+    left: th.Tensor
+    scale: th.Tensor  # Pixels of the picture for each pixel of the sample
+    is_mirrored: th.Tensor
 
 
-class Overlay(Augmentation):
+class MovingCrop(NamedTuple):
+    first: PictureCrop
+    velocity: th.Tensor  # (down, right), in pixels of the sample for each frame
+
+
+def _nearest_pixels(start: th.Tensor, scale: th.Tensor, length: int, offset: th.Tensor | float) -> th.Tensor:
+    """A crop's pixels along one axis of the picture, which is mirrored beyond its edges."""
+    centres = th.arange(length, device=start.device) + (0.5 + offset)
+    pixels = (start + scale * centres).floor().long() % (2 * SIDE)
+    return th.minimum(pixels, 2 * SIDE - 1 - pixels)
+
+
+class Overlay(PictureAugmentation):
     """
     Blend each sample with a random resized crop of another image.
 
@@ -42,6 +47,7 @@ class Overlay(Augmentation):
     """
 
     n_draws = 7
+    _collection = "overlays"
 
     def __init__(
         self,
@@ -52,36 +58,43 @@ class Overlay(Augmentation):
         frame_channels: int = 3,
         rng: np.random.Generator | None = None,
     ) -> None:
-        super().__init__(p, frame_channels, rng)
-        # Read at first use, so that a saved agent loads where the folder is absent.
-        self.folder = None if folder is None else os.fspath(folder)
+        super().__init__(folder, max_images, p, frame_channels, rng)
         self.alpha = as_number("alpha", alpha, high=1.0)
-        self.max_images = as_count("max_images", max_images)
-        self._read = th.compiler.assume_constant_result(_image_bank)  # Not a decorator, which would import the compiler.
 
-    def prepare(self) -> None:
-        self._read(self.folder, self.max_images, th.device("cpu"))
-
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        return th.lerp(x, self._crops(x, draws), self.alpha)
-
-    def _crops(self, x: th.Tensor, draws: th.Tensor, offset: th.Tensor | None = None) -> th.Tensor:
-        """One crop per sample, of the observation's aspect ratio, moved by ``offset`` pixels. It takes the nearest pixels."""
-        bank = self._read(self.folder, self.max_images, x.device)
-        # The crop covers from 8% to all of the largest one that fits.
-        scale = SIDE * (0.08 + 0.92 * draws[:, 1:2]).sqrt() / max(x.shape[3:])
-        places = []
-        for axis, length in enumerate(x.shape[3:]):
-            pixels = th.arange(length, device=x.device) + (0.5 if offset is None else 0.5 + offset[:, axis, None])
-            place = (draws[:, 2 + axis, None] * (SIDE - scale * length) + scale * pixels).floor().long() % (2 * SIDE)
-            places.append(th.minimum(place, 2 * SIDE - 1 - place))  # Mirrored beyond the edges
-        columns = th.where(draws[:, 4:5] < 0.5, places[1], SIDE - 1 - places[1])
-        rows = (draws[:, :1] * len(bank)).long() * SIDE + places[0]
-        lines = bank.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        crops = (
-            lines.transpose(1, 2).gather(3, columns[:, None, None].expand(-1, 3, x.shape[3], -1))[:, None].to(x.dtype) / 255
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Any:
+        """:return: A :class:`PictureCrop`, to which a subclass may add"""
+        picture, area, top, left, side = draws[:, :5].split(1, dim=1)
+        height, width = x.shape[3:]
+        # The crop has the sample's aspect ratio, and covers from 8% to all of the largest one that fits.
+        scale = SIDE * (0.08 + 0.92 * area).sqrt() / max(height, width)
+        return PictureCrop(
+            picture=(picture * len(self._pictures(SIDE, x.device))).long(),
+            top=top * (SIDE - scale * height),
+            left=left * (SIDE - scale * width),
+            scale=scale,
+            is_mirrored=side >= 0.5,
         )
-        return crops if x.shape[2] == 3 else crops.mean(2, keepdim=True)
+
+    def transform(self, x: th.Tensor, crop: Any) -> th.Tensor:
+        return th.lerp(x, self._cut(x, crop), self.alpha)
+
+    def _cut(
+        self, x: th.Tensor, crop: PictureCrop, down: th.Tensor | float = 0.0, right: th.Tensor | float = 0.0
+    ) -> th.Tensor:
+        """The crops as one frame like those of ``x``, moved by so many of its pixels."""
+        n_colors, height, width = x.shape[2:]
+        rows = _nearest_pixels(crop.top, crop.scale, height, down)
+        columns = _nearest_pixels(crop.left, crop.scale, width, right)
+        columns = th.where(crop.is_mirrored, SIDE - 1 - columns, columns)
+
+        # Picking whole rows first is faster than picking pixels.
+        all_rows = self._pictures(SIDE, x.device).view(-1, SIDE)
+        planes = 3 * crop.picture + th.arange(3, device=x.device)
+        index = planes[:, :, None] * SIDE + rows[:, None]
+        picked = all_rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+        pixels = picked.gather(3, columns[:, None, None].expand(-1, 3, height, -1))
+        frame = pixels[:, None].to(x.dtype) / 255
+        return frame if n_colors == 3 else frame.mean(2, keepdim=True)
 
 
 class ShiftedOverlay(Overlay):
@@ -104,7 +117,10 @@ class ShiftedOverlay(Overlay):
         super().__init__(folder, alpha, max_images, p, frame_channels, rng)
         self.max_shift = as_number("max_shift", max_shift)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        velocity = self.max_shift * (2 * draws[:, 5:7] - 1)
-        crops = th.cat([self._crops(x, draws, frame * velocity) for frame in range(x.shape[1])], dim=1)
-        return th.lerp(x, crops, self.alpha)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> MovingCrop:
+        return MovingCrop(first=super().parameters_from(draws, x), velocity=self.max_shift * signed(draws[:, 5:]))
+
+    def transform(self, x: th.Tensor, crop: MovingCrop) -> th.Tensor:
+        down, right = crop.velocity.split(1, dim=1)
+        frames = [self._cut(x, crop.first, time * down, time * right) for time in range(x.shape[1])]
+        return th.lerp(x, th.cat(frames, dim=1), self.alpha)

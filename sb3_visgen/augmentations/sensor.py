@@ -1,5 +1,7 @@
 """The faults of a real camera's image."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch as th
 import torch.nn.functional as F
@@ -7,6 +9,8 @@ import torch.nn.functional as F
 from sb3_visgen.augmentations.base import Augmentation, per_sample
 from sb3_visgen.checks import as_number
 from sb3_visgen.devices import is_traced
+
+_BLOCK = 8
 
 
 class _Graded(Augmentation):
@@ -28,11 +32,25 @@ class Blur(_Graded):
     :param strength: Each sample draws its own, from 0 up. At 1, the deviation is 2.5% of the image's shorter side.
     """
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        deviation = per_sample(0.025 * self.strength * min(x.shape[3:]) * draws[:, 0]).clamp(min=1e-3)
-        places = (th.arange(length, device=x.device) for length in x.shape[3:])
-        down, across = ((-0.5 * ((place[:, None] - place) / deviation).square()).softmax(4).to(x.dtype) for place in places)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> th.Tensor:
+        """:return: Each sample's deviation, in pixels"""
+        return per_sample(0.025 * self.strength * min(x.shape[3:]) * draws[:, 0]).clamp(min=1e-3)
+
+    def transform(self, x: th.Tensor, deviation: th.Tensor) -> th.Tensor:
+        down, across = (_gaussian_weights(length, deviation).to(x.dtype) for length in x.shape[3:])
         return (down @ x @ across.mT).clamp(0, 1)
+
+
+def _gaussian_weights(length: int, deviation: th.Tensor) -> th.Tensor:
+    """For each sample, the matrix that blurs one axis."""
+    places = th.arange(length, device=deviation.device)
+    distances = (places[:, None] - places) / deviation
+    return (-0.5 * distances.square()).softmax(-1)
+
+
+class Grain(NamedTuple):
+    pattern: th.Tensor  # N(0, 1), in the shape of the batch
+    deviation: th.Tensor
 
 
 class Noise(_Graded):
@@ -42,10 +60,15 @@ class Noise(_Graded):
     :param strength: Each sample draws its own, from 0 up. At 1, the deviation is 0.15.
     """
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Grain:
         generator = None if is_traced(x.device) else th.Generator(x.device).manual_seed(int(self.rng.integers(2**62)))
-        noise = th.randn(x.shape, generator=generator, device=x.device).to(x.dtype)
-        return th.addcmul(x, noise, per_sample(0.15 * self.strength * draws[:, 0]).to(x.dtype)).clamp(0, 1)
+        return Grain(
+            pattern=th.randn(x.shape, generator=generator, device=x.device).to(x.dtype),
+            deviation=per_sample(0.15 * self.strength * draws[:, 0]).to(x.dtype),
+        )
+
+    def transform(self, x: th.Tensor, grain: Grain) -> th.Tensor:
+        return th.addcmul(x, grain.pattern, grain.deviation).clamp(0, 1)
 
 
 class JPEG(_Graded):
@@ -55,19 +78,31 @@ class JPEG(_Graded):
     :param strength: How coarsely it rounds. Each sample draws its own, from 0 up.
     """
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> th.Tensor:
+        """:return: Each sample's finest step of rounding"""
+        return 0.08 * self.strength * draws[:, 0]
+
+    def transform(self, x: th.Tensor, finest_step: th.Tensor) -> th.Tensor:
         height, width = x.shape[3:]
-        padded = F.pad(x.flatten(1, 2).float(), (0, -width % 8, 0, -height % 8), mode="replicate").unflatten(1, x.shape[1:3])
+        padding = 0, -width % _BLOCK, 0, -height % _BLOCK
+        padded = F.pad(x.flatten(1, 2).float(), padding, mode="replicate").unflatten(1, x.shape[1:3])
         luma = padded.mean(2, keepdim=True)
         planes = th.cat([luma, padded - luma], dim=2)
-        index = th.arange(8, device=x.device)
-        basis = F.normalize((th.pi / 8 * index[:, None] * (index + 0.5)).cos(), dim=1)
-        blocks = planes.unfold(3, 8, 8).unfold(4, 8, 8)
-        is_color = (th.arange(planes.shape[2], device=x.device) > 0).view(-1, 1, 1, 1, 1)
-        steps = (
-            0.08 * self.strength * draws[:, 0].view(-1, *[1] * 6) * (1 + 0.6 * (index[:, None] + index)) * (1 + is_color)
-            + 1e-6
-        )
-        blocks = basis.mT @ ((basis @ blocks @ basis.mT / steps).round() * steps) @ basis
+
+        blocks = planes.unfold(3, _BLOCK, _BLOCK).unfold(4, _BLOCK, _BLOCK)
+        blocks = _round_frequencies(blocks, finest_step)
         planes = blocks.transpose(4, 5).reshape(planes.shape)[..., :height, :width]
-        return (planes[:, :, :1] + planes[:, :, 1:]).clamp(0, 1)
+        luma, chroma = planes[:, :, :1], planes[:, :, 1:]
+        return (luma + chroma).clamp(0, 1)
+
+
+def _round_frequencies(blocks: th.Tensor, finest_step: th.Tensor) -> th.Tensor:
+    """Round the cosine transform of (batch, frames, planes, rows, columns, 8, 8), most for fine detail and for colour."""
+    index = th.arange(_BLOCK, device=blocks.device)
+    basis = F.normalize((th.pi / _BLOCK * index[:, None] * (index + 0.5)).cos(), dim=1)
+    by_frequency = 1 + 0.6 * (index[:, None] + index)
+    is_luma = th.arange(blocks.shape[2], device=blocks.device) == 0
+    by_plane = th.where(is_luma, 1, 2).view(-1, 1, 1, 1, 1)
+    steps = finest_step.view(-1, 1, 1, 1, 1, 1, 1) * by_frequency * by_plane + 1e-6
+    frequencies = basis @ blocks @ basis.mT
+    return basis.mT @ ((frequencies / steps).round() * steps) @ basis

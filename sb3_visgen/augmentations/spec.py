@@ -3,7 +3,7 @@
 import copy
 import pkgutil
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,14 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.augmentations.background import Background
-from sb3_visgen.augmentations.base import Augmentation, Unavailable, change_rows
+from sb3_visgen.augmentations.base import (
+    Augmentation,
+    Setting,
+    Unavailable,
+    _Skipped,  # noqa: F401  Stored files: version 0.1.0 pickled it under this module.
+    change_rows,
+    parts_of,
+)
 from sb3_visgen.augmentations.color import (
     ColorJitter,
     Convolution,
@@ -56,10 +63,26 @@ class Compose(Augmentation):
             images = part.evaluate(images)
         return images
 
-    def _change(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def _evaluate_mask(self, mask: th.Tensor) -> th.Tensor:
         for part in self.parts:
-            images, draws = part(images, draws[:, : 1 + part.n_draws]), draws[:, 1 + part.n_draws :]
-        return images
+            mask = part._evaluate_mask(mask)
+        return mask
+
+    def _split(self, draws: th.Tensor) -> Sequence[th.Tensor]:
+        """The draws of each part."""
+        return draws.split([1 + part.n_draws for part in self.parts], dim=1)
+
+    def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        return apply_in_turn(self.parts, images, self._split(draws), mask)
+
+    def _move_mask(self, mask: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return move_mask_in_turn(self.parts, mask, self._split(draws))
+
+    def _copy_geometry(self, keeps_values: bool) -> Augmentation:
+        parts = nn.ModuleList(keep_geometry(self.parts, keeps_values))
+        duplicate = copy.deepcopy(self, {id(self.parts): parts, id(self.rng): self.rng})
+        duplicate.geometric = True
+        return duplicate
 
 
 class OneOf(Compose):
@@ -78,7 +101,8 @@ class OneOf(Compose):
         rng: np.random.Generator | None = None,
     ) -> None:
         super().__init__(augmentations, p, frame_channels, rng)
-        shares = np.array([as_number("weights", weight) for weight in ([1] * len(self.parts) if weights is None else weights)])
+        given = [1] * len(self.parts) if weights is None else weights
+        shares = np.array([as_number("weights", weight) for weight in given])
         if len(shares) != len(self.parts) or not shares.any():
             raise ValueError(f"`one_of` needs some augmentations and a weight for each, got {len(self.parts)} and {weights}.")
         self._edges = [0.0, *(shares.cumsum() / shares.sum()).tolist()]
@@ -87,12 +111,46 @@ class OneOf(Compose):
     def evaluate(self, images: th.Tensor) -> th.Tensor:
         return images
 
-    def _change(self, images: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        changed = images
+    def _evaluate_mask(self, mask: th.Tensor) -> th.Tensor:
+        return mask
+
+    def _choices(self, draws: th.Tensor) -> Iterator[tuple[Augmentation, th.Tensor, th.Tensor]]:
+        """Each part, which samples have chosen it, and its draws."""
+        choice, shared = draws[:, 0], draws[:, 1:]
         for part, low, high in zip(self.parts, self._edges, self._edges[1:], strict=False):
-            chosen = (draws[:, 0] >= low) & (draws[:, 0] < high)
-            changed = change_rows(chosen, part, images, draws[:, 1 : 2 + part.n_draws], changed)
+            yield part, (choice >= low) & (choice < high), shared[:, : 1 + part.n_draws]
+
+    def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        changed = images
+        for part, chosen, part_draws in self._choices(draws):
+            inputs = (images, part_draws) if mask is None else (images, part_draws, mask)
+            changed = change_rows(chosen, part, inputs, changed)
         return changed
+
+    def _move_mask(self, mask: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        moved = mask
+        for part, chosen, part_draws in self._choices(draws):
+            moved = change_rows(chosen, part.move_mask, (mask, part_draws), moved)
+        return moved
+
+
+def apply_in_turn(
+    steps: Sequence[Augmentation], images: th.Tensor, draws: Sequence[th.Tensor], mask: th.Tensor | None = None
+) -> th.Tensor:
+    """Each step takes its own draws, and the mask as the steps before it have moved it."""
+    for step, step_draws in zip(steps, draws, strict=True):
+        if mask is None:
+            images = step(images, step_draws)
+        else:
+            images, mask = step(images, step_draws, mask), step.move_mask(mask, step_draws)
+    return images
+
+
+def move_mask_in_turn(steps: Sequence[Augmentation], mask: th.Tensor, draws: Sequence[th.Tensor]) -> th.Tensor:
+    """The mask that fits the result of :func:`apply_in_turn`."""
+    for step, step_draws in zip(steps, draws, strict=True):
+        mask = step.move_mask(mask, step_draws)
+    return mask
 
 
 AUGMENTATIONS: dict[str, type[Augmentation]] = {
@@ -120,8 +178,12 @@ AUGMENTATIONS: dict[str, type[Augmentation]] = {
 
 def parse_spec(spec: AugmentationSpec) -> list[tuple[Any, Any]]:
     """What each step names, with its options."""
-    items = [] if spec is None else spec if isinstance(spec, list | tuple) else [spec]
-    return [step for item in items for step in (item.items() if isinstance(item, Mapping) else [(item, None)])]
+    if spec is None:
+        return []
+    steps: list[tuple[Any, Any]] = []
+    for item in spec if isinstance(spec, list | tuple) else [spec]:
+        steps += item.items() if isinstance(item, Mapping) else [(item, None)]
+    return steps
 
 
 def _create(source: Any, options: Any) -> Augmentation:
@@ -131,7 +193,7 @@ def _create(source: Any, options: Any) -> Augmentation:
         try:
             source = pkgutil.resolve_name(source)
         except (ImportError, AttributeError) as error:
-            warnings.warn(f"Cannot import {source}, so the agent acts without it and cannot train.", stacklevel=1)
+            warnings.warn(f"Cannot import {source}, so a saved agent acts without it, and none can train.", stacklevel=1)
             return Unavailable(source, error)
     if not callable(source):
         check_choice("augmentation", source, AUGMENTATIONS)
@@ -140,67 +202,45 @@ def _create(source: Any, options: Any) -> Augmentation:
         options = {"augmentations": options}
     if not isinstance(options, Mapping | None):
         raise ValueError(f"The options of {source!r} must be a dict, got {options!r}.")
-    try:
-        made = source(**options or {}) if isinstance(source, type) else partial(source, **options) if options else source
-    except TypeError as error:
-        raise ValueError(f"Bad option for the augmentation {source!r}: {error}") from error
-    return copy.deepcopy(made if isinstance(made, Augmentation) else Transform(made))
+    if isinstance(source, type):
+        try:
+            source = source(**options or {})
+        except TypeError as error:
+            raise ValueError(f"Bad option for the augmentation {source!r}: {error}") from error
+    elif options:
+        source = partial(source, **options)
+    return source if isinstance(source, Augmentation) else Transform(source)
 
 
-def parts_of(steps: Sequence[nn.Module]) -> list[Augmentation]:
-    return [module for step in steps for module in step.modules() if isinstance(module, Augmentation)]
-
-
-def build(spec: AugmentationSpec, frame_channels: int, rng: np.random.Generator) -> list[Augmentation]:
-    """The steps of a spec. Instances are copied, as each camera and each network needs its own."""
+def build(
+    spec: AugmentationSpec, frame_channels: int, rng: np.random.Generator, repeatable: bool = False
+) -> list[Augmentation]:
+    """The steps of a spec, in the :class:`Setting` of these arguments. Each is a copy, as each camera needs its own."""
+    setting = Setting(frame_channels, rng, repeatable)
     with th.random.fork_rng([]):  # Constructors seed themselves from torch, which would shift the model's initial weights.
-        steps = [_create(*step).train() for step in parse_spec(spec)]
-    for part in parts_of(steps):
-        part.requires_grad_(False)
-        part.rng, part.frame_channels = rng, frame_channels if part.frame_channels == 3 else part.frame_channels
-    return steps
-
-
-class _Skipped(Augmentation):
-    """Holds the place of a colour change, so that the parts around it keep their draws."""
-
-    geometric = True
-
-    def __init__(self, change: Augmentation) -> None:
-        super().__init__(rng=change.rng)
-        self.n_draws = change.n_draws
-
-    def forward(self, images: th.Tensor, draws: th.Tensor | None = None) -> th.Tensor:
-        return images
+        return [_create(source, options)._copy_for(setting) for source, options in parse_spec(spec)]
 
 
 def keep_geometry(steps: Sequence[Augmentation], keep_values: bool = False) -> list[Augmentation]:
     """Copies of the steps that move pixels as they do for the same draws, and change no colour."""
-    kept = []
-    for step in steps:
-        if isinstance(step, Compose):
-            parts = nn.ModuleList(keep_geometry(step.parts, keep_values))
-            step = copy.deepcopy(step, {id(step.parts): parts, id(step.rng): step.rng})
-        else:
-            step = copy.deepcopy(step, {id(step.rng): step.rng}) if step.geometric else _Skipped(step)
-        step.geometric, step.keeps_values = True, keep_values
-        kept.append(step)
-    return kept
+    return [step._copy_geometry(keep_values) for step in steps]
 
 
 def changes_acting(steps: Sequence[Augmentation]) -> bool:
     """Whether any of them may be other than the identity in eval mode."""
-    return any(
-        type(part).evaluate not in (Augmentation.evaluate, Compose.evaluate, OneOf.evaluate) for part in parts_of(steps)
-    )
+    identities = Augmentation.evaluate, Compose.evaluate, OneOf.evaluate
+    return any(type(part).evaluate not in identities for part in parts_of(steps))
 
 
 def needs_import(spec: Any) -> bool:
     """Whether unpickling the spec fails where the user's code is absent."""
     if isinstance(spec, Mapping | list | tuple):
         return any(map(needs_import, spec.items() if isinstance(spec, Mapping) else spec))
-    module = getattr(spec.func if isinstance(spec, partial) else spec, "__module__", None) or ""
-    return callable(spec) and not isinstance(spec, Augmentation) and module.split(".")[0] not in ("__main__", "sb3_visgen")
+    if isinstance(spec, Augmentation) or not callable(spec):
+        return False
+    function = spec.func if isinstance(spec, partial) else spec
+    module = getattr(function, "__module__", None) or ""
+    return module.split(".")[0] not in ("__main__", "sb3_visgen")
 
 
 def portable(spec: AugmentationSpec) -> AugmentationSpec:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch as th
 
-from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.augmentations.base import Augmentation, Setting
 from sb3_visgen.randomness import fork_global_rngs, seed_globally
 
 
@@ -19,10 +19,10 @@ class Transform(Augmentation):
     :param p: Probability that a sample is changed
     :param per_sample: Call it for each sample by itself. That is slower, and the default for torchvision's transforms
         alone, which would change a whole batch alike.
-    :param frame_channels: See :class:`Augmentation`
-    :param rng: See :class:`Augmentation`
     :param geometric: Set it if the function only moves pixels, so that it moves depth and segmentations too. It then gets
         all channels of a stack at once, in any range.
+    :param frame_channels: See :class:`Augmentation`
+    :param rng: See :class:`Augmentation`
     """
 
     n_draws = 1
@@ -32,25 +32,37 @@ class Transform(Augmentation):
         function: Callable[[th.Tensor], th.Tensor],
         p: float = 1.0,
         per_sample: bool | None = None,
+        geometric: bool = False,
         frame_channels: int = 3,
         rng: np.random.Generator | None = None,
-        geometric: bool = False,
     ) -> None:
         super().__init__(p, frame_channels, rng)
         self.function, self.geometric = function, geometric
         self.per_sample = type(function).__module__.startswith("torchvision") if per_sample is None else per_sample
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    def _adopt(self, setting: Setting) -> None:
+        super()._adopt(setting)
+        if setting.repeatable:
+            self.per_sample = True
+
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> list[int]:
+        """:return: A seed for each sample"""
+        return (draws[:, 0] * 2**24).long().tolist()
+
+    def transform(self, x: th.Tensor, seeds: list[int]) -> th.Tensor:
         if not self.geometric:
-            return self._on_frames(x, draws)
-        moved = self._on_frames(x[:, None].float(), draws)[:, 0]
+            return self._on_frames(x, seeds)
+        moved = self._on_frames(x[:, None].float(), seeds)[:, 0]
         return (moved if x.is_floating_point() else moved.round()).to(x.dtype)
 
-    def _on_frames(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        size, seeds = 1 if self.per_sample else len(x), (draws[:, 0] * 2**24).long().tolist()
+    def _on_frames(self, x: th.Tensor, seeds: list[int]) -> th.Tensor:
+        rows_per_call = 1 if self.per_sample else len(x)
+        changed = []
         with fork_global_rngs(0):
-            groups = zip(x.split(size), seeds[::size], strict=True)
-            return th.cat([th.stack([self._call(frame, seed) for frame in rows.unbind(1)], dim=1) for rows, seed in groups])
+            for rows, seed in zip(x.split(rows_per_call), seeds[::rows_per_call], strict=True):
+                frames = [self._call(frame, seed) for frame in rows.unbind(1)]
+                changed.append(th.stack(frames, dim=1))
+        return th.cat(changed)
 
     def _call(self, frames: th.Tensor, seed: int) -> th.Tensor:
         seed_globally(seed)
