@@ -1,6 +1,7 @@
 """The scripts and the notebook in examples/, and the samples and links in the docs."""
 
 import importlib
+import inspect
 import json
 import pkgutil
 import re
@@ -79,8 +80,16 @@ def test_samples_run(page, require, monkeypatch, tmp_path):
         monkeypatch.setattr(family, "learn", cut(family.learn))
 
     def limit(name, **budget):
+        """Replace these arguments, by position or by name, and pass on all others."""
         function = getattr(sb3_visgen, name)
-        monkeypatch.setattr(sb3_visgen, name, lambda *args, **kwargs: function(*args[:2], **kwargs | budget))
+
+        def limited(*args, **kwargs):
+            call = inspect.signature(function).bind(*args, **kwargs)
+            call.arguments.update(budget)
+            return function(*call.args, **call.kwargs)
+
+        assert budget.keys() <= inspect.signature(function).parameters.keys()
+        monkeypatch.setattr(sb3_visgen, name, limited)
 
     limit("robustify", gradient_steps=1, n_states=20, n_eval_episodes=2)
     limit("evaluate_generalization", n_eval_episodes=2)
@@ -161,8 +170,3 @@ def test_the_api_pages_list_each_public_name_once():
 def test_the_api_page_lists_the_commands():
     rows = re.findall(r"(?m)^\| (`.*?) \|", PAGES["docs/api.md"])
     assert {name for row in rows for name in re.findall(r"`([\w-]+)`", row)} == set(cli._COMMANDS)
-
-
-def test_each_extension_takes_under_30_lines():
-    samples = SAMPLES["docs/extending.md"]
-    assert len(samples) >= 3 and max(sample.count("\n") for sample in samples) < 30

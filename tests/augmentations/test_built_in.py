@@ -42,6 +42,32 @@ def test_probability_and_eval_mode(name):
     assert augmentation.eval()(x) is x
 
 
+@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - {"compose", "one_of"}))
+def test_the_same_parameters_give_the_same_change_and_draw_nothing(name):
+    augmentation, images = make(name), th.rand(8, 6, 20, 20)
+    x = images if augmentation.geometric else images.unflatten(1, (2, 3))
+    parameters = augmentation.parameters_from(augmentation.sample(8)[:, 1:], x)
+    state, torch_state = augmentation.rng.bit_generator.state, th.get_rng_state()
+    first, second = (augmentation.transform(x, parameters) for _ in range(2))
+    assert th.equal(first, second) and not th.equal(first, x)
+    assert augmentation.rng.bit_generator.state == state and th.equal(th.get_rng_state(), torch_state)
+
+
+def test_an_augmenter_s_draws_repeat_a_change_over_a_run_of_rows():
+    observed = ObservationSpec.infer(spaces.Box(0, 1, (3, 20, 20)))
+    augmenter = ObservationAugmenter(observed, ["camera", "recolor"], np.random.default_rng(0))
+    runs = augmenter(th.rand(1, 3, 20, 20).repeat(6, 1, 1, 1), augmenter.sample(3, repeat=2)).unflatten(0, (3, 2))
+    th.testing.assert_close(runs[:, 0], runs[:, 1])
+    assert len(runs[:, 0].unique(dim=0)) == 3
+
+
+def test_an_augmenter_checks_the_colours_of_every_image():
+    image, x = spaces.Box(0, 1, (3, 20, 20)), th.rand(2, 3, 20, 20)
+    observed = ObservationSpec.infer(spaces.Dict(left=image, right=image))
+    with pytest.raises(ValueError, match="right"):
+        ObservationAugmenter(observed, "recolor", np.random.default_rng(0)).check({"left": x, "right": 255 * x})
+
+
 @pytest.mark.parametrize("n_views", [1, 3])
 def test_shift_is_pad_and_crop_of_each_camera(n_views):
     x = th.randint(256, (1, 6, 12, 36), dtype=th.uint8)

@@ -12,7 +12,7 @@ from stable_baselines3 import PPO
 from sb3_visgen import ConsistencyCallback, preview_augmentation
 from sb3_visgen.augmentations import JPEG, Background, Blur, Camera, Noise
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.distillation.labels import ImageLabels
+from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import NoiseEnv
 
@@ -61,6 +61,35 @@ def test_a_segmentation_decides_and_moves_with_the_image(source):
     assert th.equal(backgrounds["image"][:, :, 0] == 1, is_sky)
     if "ids" in entries:
         assert th.equal((out["ids"] if source == "planes" else out["ids"].movedim(3, 1)) == 5, is_sky)
+
+
+MASKED = {"background": {"mask": "ids", "background_ids": [1], "max_images": 4}}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        [{"shift": {"p": 0.5}}, MASKED],
+        [{"one_of": [["shift", MASKED], [{"shift": {"pad": 8}}, MASKED]]}],
+        [{"one_of": ["shift", {"inversion": {"p": 0}}]}, MASKED],
+        [{"compose": {"augmentations": [{"crop": {"size": 24}}, {"inversion": {"p": 0}}], "p": 0.5}}, MASKED],
+    ],
+    ids=["some rows", "inside a choice", "after a choice", "after a crop"],
+)
+def test_a_mask_follows_its_image_through_combinations(spec):
+    x, is_object = scene(16)
+    observed = ObservationSpec.infer(spaces.Box(0, 1, x.shape[1:]))
+    augmenter = ObservationAugmenter(observed, spec, np.random.default_rng(0), may_crop=True)
+    draws, info = augmenter.sample(16), {"ids": ~is_object}
+    moved, backgrounds = ImageLabels(augmenter)(x, draws, info)
+    is_background = moved[:, ::3] < 0.8
+    assert th.equal(changed(moved, augmenter(x, draws, info)), is_background)
+    assert th.equal(next(iter(backgrounds.values()))[:, :, 0] == 1, is_background)
+
+
+def test_a_background_that_names_a_segmentation_needs_a_mask():
+    with pytest.raises(ValueError, match="needs a mask"):
+        Background(mask="ids", max_images=4)(th.rand(2, 3, 16, 16))
 
 
 def test_a_learner_reads_a_segmentation_from_the_observation_but_not_from_info():

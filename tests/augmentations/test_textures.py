@@ -3,7 +3,7 @@ import pytest
 import torch as th
 from PIL import Image
 
-from sb3_visgen.augmentations import Background, textures
+from sb3_visgen.augmentations import Background, Overlay, pictures
 
 
 @pytest.fixture
@@ -20,8 +20,15 @@ def replaced(folder, height, width):
 
 
 def test_large_frames_get_the_small_ones_textures_enlarged(ramp, monkeypatch):
-    small, sides, read = replaced(ramp, 72, 96), [], textures._read_textures
-    monkeypatch.setattr(textures, "_read_textures", lambda *args: sides.append(args[2]) or read(*args))
+    small, sides, read = replaced(ramp, 72, 96), [], pictures._cached_bank
+    monkeypatch.setattr(pictures, "_cached_bank", lambda *args: sides.append(args[3]) or read(*args))
     large = replaced(ramp, 360, 480)
     assert max(sides) == 144 and small.std() > 0.05
     th.testing.assert_close(th.nn.functional.avg_pool2d(large, 5), small, atol=0.005, rtol=0)
+
+
+@pytest.mark.parametrize("kind", [Overlay, Background])
+def test_a_missing_folder_is_found_when_training_is_prepared(kind, tmp_path):
+    augmentation = kind(tmp_path / "absent")
+    with pytest.raises((ValueError, FileNotFoundError), match="absent"):
+        augmentation.prepare()

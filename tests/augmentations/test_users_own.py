@@ -89,6 +89,28 @@ def test_an_instance_trains_as_its_name_does_and_is_left_alone():
     assert same_weights(first, second) and instance.rng.bit_generator.state == state
 
 
+def test_a_subclass_and_the_augmentations_inside_it_follow_the_seed_and_the_frames():
+    class Twice(Augmentation):
+        def __init__(self):
+            super().__init__()
+            self.inner = Recolor()
+
+        def transform(self, x, draws):
+            return self.inner(self.inner(x.flatten(1, 2))).view_as(x)
+
+    grey, x = spaces.Box(0, 1, (2, 20, 20)), th.rand(4, 2, 20, 20)
+    first, second = (augment(Twice(), x, grey) for _ in range(2))
+    assert th.equal(first, second) and not th.equal(first, x)
+
+
+@pytest.mark.filterwarnings("ignore:Cannot import")
+@pytest.mark.parametrize("use", ["extractor", "episodes", "consistency", "weak", "strong", "robustify"])
+def test_a_path_that_cannot_be_imported_stops_training_before_any_step(use, monkeypatch):
+    monkeypatch.setattr(NoiseEnv, "step", lambda *_: pytest.fail("The env was stepped."))
+    with pytest.raises(ImportError, match=r"no_such_package\.Fog is needed for training"):
+        USES[use]("no_such_package.Fog")
+
+
 @pytest.mark.parametrize("library", ["torchvision", "kornia", "numpy"])
 def test_a_foreign_transform_changes_frames_alike_and_samples_differently(library, require):
     if library == "numpy":
