@@ -71,10 +71,10 @@ def _surface_colors(grid: th.Tensor, search: SurfaceSearch, squared_radius: th.T
     first_color, found = _pick(candidates, first), _pick(covers, first)
 
     # Two surfaces of unlike colour whose border moves, as a road's does, are never both taken: that would hide the border.
-    fits_first = (candidates - first_color).square().sum(2) < _ALIKE**2 * grid.shape[2] / 3
-    if len(grid) > _N_COMPARED:
-        fits_first |= _has_still_border(covers, first_color, grid, squared_radius)
-    may_join = is_large & fits_first & search.takes_several
+    is_alike = (candidates - first_color).square().sum(2) < _ALIKE**2 * grid.shape[2] / 3
+    can_compare = len(grid) > _N_COMPARED  # No branch, so that a traced pass is the same for any batch size.
+    is_still = _has_still_border(covers, first_color, grid, squared_radius) & can_compare
+    may_join = is_large & (is_alike | is_still) & search.takes_several
 
     colors = [th.where(is_large.any(1)[:, None, None], first_color, _NO_COLOR)]
     for _ in range(_N_SURFACES - 1):
