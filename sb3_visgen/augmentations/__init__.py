@@ -8,6 +8,7 @@ instance, any function or module on image batches, a ``{name: options}`` dict, o
 
 from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.augmentations.clutter import Clutter
 from sb3_visgen.augmentations.color import (
     ColorJitter,
     Convolution,
@@ -30,6 +31,7 @@ __all__ = [
     "Background",
     "Blur",
     "Camera",
+    "Clutter",
     "ColorJitter",
     "Compose",
     "Convolution",

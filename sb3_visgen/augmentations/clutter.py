@@ -14,7 +14,7 @@ _MIN_RADIUS, _MAX_RADIUS = 0.015, 0.08
 
 
 class Objects(NamedTuple):
-    """Each field starts with the axes (batch, objects)."""
+    """Each field starts with the axes (batch, objects). Centres and radii are in pixels, down and across."""
 
     is_shown: th.Tensor
     is_box: th.Tensor
@@ -38,22 +38,21 @@ class Clutter(Augmentation):
         super().__init__(p, frame_channels, rng)
         self.strength = as_number("strength", strength)
 
-    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
-        shown, box, centres, sizes, colors = draws.unflatten(1, (_MAX_OBJECTS, 9)).split([1, 1, 2, 2, 3], dim=2)
-        radii = self.strength * (_MIN_RADIUS + (_MAX_RADIUS - _MIN_RADIUS) * sizes)
-        objects = Objects(shown[..., 0] < 0.7, box[..., 0] < 0.5, centres, radii, colors)
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Objects:
+        shown, box, places, sizes, colors = draws.unflatten(1, (_MAX_OBJECTS, 9)).split([1, 1, 2, 2, 3], dim=2)
         height, width = x.shape[3:]
-        down, across = (
-            (
-                (th.arange(n, device=x.device) + 0.5 - n * objects.centres[..., axis, None])
-                / (min(height, width) * objects.radii[..., axis, None])
-            ).square()
-            for axis, n in enumerate((height, width))
-        )
-        down, across = down[..., :, None], across[..., None, :]
+        radii = self.strength * min(height, width) * (_MIN_RADIUS + (_MAX_RADIUS - _MIN_RADIUS) * sizes)
+        centres = th.stack([height * places[..., 0], width * places[..., 1]], dim=2)
+        return Objects(shown[..., 0] < 0.7, box[..., 0] < 0.5, centres, radii, colors[..., : x.shape[2]].to(x.dtype))
+
+    def transform(self, x: th.Tensor, objects: Objects) -> th.Tensor:
+        squares = []
+        for axis, length in enumerate(x.shape[3:]):
+            offsets = th.arange(length, device=x.device) + 0.5 - objects.centres[..., axis, None]
+            squares.append((offsets / objects.radii[..., axis, None]).square())
+        down, across = squares[0][..., :, None], squares[1][..., None, :]
         distance = th.where(objects.is_box[..., None, None], th.maximum(down, across), down + across)
-        inside = (distance < 1) & objects.is_shown[..., None, None]
+        is_inside = (distance < 1) & objects.is_shown[..., None, None]
         for index in range(_MAX_OBJECTS):
-            color = objects.colors[:, None, index, : x.shape[2], None, None].to(x.dtype)
-            x = th.where(inside[:, index, None, None], color, x)
+            x = th.where(is_inside[:, index, None, None], objects.colors[:, None, index, :, None, None], x)
         return x

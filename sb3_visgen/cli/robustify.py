@@ -21,7 +21,8 @@ _NUMBERS = {
     "seed": int,
 }
 _HELP = {
-    "gradient_steps": "default: 10000, or as many as --time-budget allows",
+    "gradient_steps": "default: 4000, or 10000 with --no-front-end, or as many as --time-budget allows",
+    "n_states": "observations to keep (default: 6000, or 20000 with --no-front-end)",
     "time_budget": "seconds for the whole command's work",
     "n_eval_episodes": "of each check, or 0 for none (default: enough to see a fall of 5%%)",
 }
@@ -30,7 +31,7 @@ _HELP = {
 def run(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="sb3-visgen robustify",
-        description="Distil a trained agent into a robust copy. If it is stopped, the same command goes on.",
+        description="Make a robust copy of a trained agent. If it is stopped, the same command goes on.",
     )
     add_agent_arguments(parser)
     defaults = inspect.signature(robustify).parameters
@@ -49,10 +50,15 @@ def run(argv: list[str]) -> None:
         help=f"any of {', '.join(AUGMENTATIONS)}, or with options, as 'overlay: {{p: 0.5}}'",
     )
     parser.add_argument(
-        "--against", nargs="+", choices=CHANGES, help=f"changes to withstand (default: {' '.join(DEFAULT_CHANGES)})"
+        "--against",
+        nargs="+",
+        metavar="KIND[=STRENGTH]",
+        help=f"changes to withstand, of {', '.join(CHANGES)}, or 'default' for {', '.join(DEFAULT_CHANGES)}",
     )
     parser.add_argument(
-        "--front-end", action="store_true", help="put a network that repairs and aligns frames before the policy"
+        "--front-end",
+        action=argparse.BooleanOptionalAction,
+        help="put a network that repairs frames before the policy (the default), or else retrain the policy itself",
     )
     parser.add_argument("--preview", type=Path, metavar="PNG", help="only draw augmented frames and masks")
     parser.add_argument("--tensorboard-log", metavar="FOLDER")
