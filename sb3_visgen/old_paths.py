@@ -16,6 +16,7 @@ _MOVED = {
     "_images": "observations.image",
     "_regularizers": "backbones.regularizers",
     "_resnet": "backbones.pretrained",
+    **dict.fromkeys(["augmentations.spec", "augmentations._spec"], "augmentations.compose"),
     "distillation._robustify": "distillation",
     **dict.fromkeys(["callbacks", "callbacks._acceleration", "callbacks._consistency"], "methods"),
     **dict.fromkeys(["callbacks._episode_augmentation", "randomization", "randomization._callback"], "methods"),
@@ -32,7 +33,8 @@ class _OldPaths(MetaPathFinder, Loader):
         package, _, old = fullname.partition(".")
         if package != "sb3_visgen":
             return None
-        new = f"{match[1]}.{match[2]}" if (match := re.fullmatch(_RENAMED, old)) else _MOVED.get(old)
+        match = re.fullmatch(_RENAMED, old)
+        new = _MOVED.get(old, f"{match[1]}.{match[2]}" if match else None)
         if new is None or find_spec(f"{package}.{new}") is None:
             return None
         return ModuleSpec(fullname, self, loader_state=f"{package}.{new}")

@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_visgen as visgen
 from sb3_visgen import DrQ, DrQv2, NetRandPPO, NetRandSAC, robustify
+from sb3_visgen.augmentations.compose import build
 from sb3_visgen.augmentations.mixes import CHANGES
-from sb3_visgen.augmentations.spec import build
 from sb3_visgen.evaluation import analysis
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
 from tests.support.models import (

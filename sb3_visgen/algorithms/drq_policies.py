@@ -16,7 +16,7 @@ from torch import nn
 
 from sb3_visgen.adapters.policies import FAMILIES, SharedEncoderAdapter
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.backbones.convnets import layer_norm_head
 from sb3_visgen.extractors import VisGenExtractor
 from sb3_visgen.observations.options import layout_options

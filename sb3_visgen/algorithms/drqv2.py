@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from sb3_visgen.algorithms.cuda_graph import Losses
 from sb3_visgen.algorithms.drq_policies import DrQv2Policy
 from sb3_visgen.algorithms.pixel_algorithm import PixelAlgorithm, take_step
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_count, as_number, own_arguments
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from sb3_visgen.augmentations import Transform
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import parts_of
+from sb3_visgen.augmentations.compose import parts_of
 from sb3_visgen.layers.random import RandomLayer
 from sb3_visgen.optimizers import SoapAdam
 

@@ -24,7 +24,7 @@ from sb3_visgen.algorithms.loading import StrictLoadingMixin
 from sb3_visgen.algorithms.soda import Soda, SodaOptions
 from sb3_visgen.algorithms.targets import update_target
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import AugmentationSpec, portable
+from sb3_visgen.augmentations.compose import AugmentationSpec, portable
 from sb3_visgen.backbones.pretrained import Pretrained
 from sb3_visgen.buffers import FrameStackReplayBuffer
 from sb3_visgen.checks import NAN_ADVICE, as_count, as_number

@@ -19,10 +19,10 @@ from sb3_visgen.augmentations.color import (
     MixedConvolution,
     Recolor,
 )
+from sb3_visgen.augmentations.compose import Compose, OneOf
 from sb3_visgen.augmentations.geometric import Camera, Crop, Shift
 from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
 from sb3_visgen.augmentations.sensor import JPEG, Blur, Noise
-from sb3_visgen.augmentations.spec import Compose, OneOf
 from sb3_visgen.augmentations.transform import Transform
 
 __all__ = [

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from torch import nn
 
 from sb3_visgen.augmentations.base import Augmentation, Unavailable, moves_pixels, parts_of
+from sb3_visgen.augmentations.compose import AugmentationSpec, apply_in_turn, build, changes_acting, keep_geometry
 from sb3_visgen.augmentations.masks import background_mask, mask_reader
-from sb3_visgen.augmentations.spec import AugmentationSpec, apply_in_turn, build, changes_acting, keep_geometry
 from sb3_visgen.devices import is_traced
 from sb3_visgen.observations.color_check import ColorCheck
 from sb3_visgen.observations.entries import ONLY_KEY, from_entries, space_entries, space_shapes, to_dtype, to_entries

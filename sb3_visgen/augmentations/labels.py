@@ -8,8 +8,8 @@ import torch as th
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation, parts_of
+from sb3_visgen.augmentations.compose import apply_in_turn, build, keep_geometry, move_mask_in_turn
 from sb3_visgen.augmentations.geometric import pixel_places
-from sb3_visgen.augmentations.spec import apply_in_turn, build, keep_geometry, move_mask_in_turn
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.scale import ColorScale
 

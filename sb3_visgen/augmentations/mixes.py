@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_number, check_choice
 
 # Kinds of change, each alone or as ``kind=strength``, or a dict of strengths by kind

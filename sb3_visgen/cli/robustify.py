@@ -4,8 +4,8 @@ import argparse
 import inspect
 from pathlib import Path
 
+from sb3_visgen.augmentations.compose import AUGMENTATIONS
 from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
-from sb3_visgen.augmentations.spec import AUGMENTATIONS
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent, name_or_yaml
 from sb3_visgen.distillation import robustify
 from sb3_visgen.experiments.robustifying import robustify_agent, save_preview

@@ -11,8 +11,8 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import Against, choose_mix
-from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles

@@ -10,7 +10,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.adapters.specs import acting_spec
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.distillation.agents import AlgorithmAgent
 from sb3_visgen.distillation.front_ends import move_front_ends
 from sb3_visgen.distillation.monitor import Monitor

@@ -6,7 +6,7 @@ import torch as th
 from stable_baselines3.common.preprocessing import preprocess_obs
 
 from sb3_visgen.adapters.policies import adapt, outermost_extractors, uncompiled
-from sb3_visgen.augmentations.spec import keep_geometry
+from sb3_visgen.augmentations.compose import keep_geometry
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.observations.entries import to_entries
 from sb3_visgen.observations.spec import ObservationSpec

@@ -13,8 +13,8 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.specs import acting_spec
 from sb3_visgen.augmentations.base import as_frames
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import choose_mix
-from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_count
 from sb3_visgen.distillation.masks import stack_masks
 from sb3_visgen.distillation.raw_pixels import RawPixels

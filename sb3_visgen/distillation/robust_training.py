@@ -5,8 +5,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import CallbackList
 from typing_extensions import Unpack
 
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import Against, choose_mix, light_mix_against
-from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.distillation.front_end_callback import FrontEndCallback
 from sb3_visgen.methods.phase_in import Warmup
 from sb3_visgen.methods.second_pass import SecondPassCallback

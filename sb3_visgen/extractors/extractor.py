@@ -16,7 +16,7 @@ from torch import nn
 
 from sb3_visgen.adapters.specs import transposed_keys
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import AugmentationSpec, needs_import
+from sb3_visgen.augmentations.compose import AugmentationSpec, needs_import
 from sb3_visgen.backbones.convnets import BACKBONES
 from sb3_visgen.checks import as_count, as_number, own_arguments
 from sb3_visgen.devices import is_traced

@@ -14,7 +14,7 @@ from typing_extensions import Unpack
 from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.augmentations import Cutout
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import from_entries, map_entries, take_rows, to_dtype, to_entries, to_tensors
 from sb3_visgen.observations.options import Layout, check_layout

@@ -17,7 +17,7 @@ from sb3_visgen.adapters.policies import PolicyAdapter, adapt, outermost_extract
 from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_number
 from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import unpadded_rows

@@ -10,7 +10,7 @@ from sb3_contrib import TRPO
 from torch import nn
 from typing_extensions import Unpack
 
-from sb3_visgen.augmentations.spec import AugmentationSpec
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_number
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.layers import CrossNorm

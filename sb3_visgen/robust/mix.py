@@ -9,8 +9,8 @@ import torch as th
 
 from sb3_visgen.augmentations import Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
+from sb3_visgen.augmentations.compose import AugmentationSpec, parts_of
 from sb3_visgen.augmentations.labels import ImageLabels
-from sb3_visgen.augmentations.spec import AugmentationSpec, parts_of
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
 

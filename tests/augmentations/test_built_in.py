@@ -11,7 +11,7 @@ from stable_baselines3 import PPO, SAC
 from sb3_visgen import VisGenExtractor
 from sb3_visgen import augmentations as A
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import build
+from sb3_visgen.augmentations.compose import build
 from sb3_visgen.observations.spec import ObservationSpec
 from tests.support.models import BUILT_IN, IMAGE, NoiseEnv, extractor_kwargs
 

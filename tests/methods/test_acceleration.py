@@ -32,7 +32,7 @@ from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.algorithms.graph_rules import modules_of, runs_unknown_code
 from sb3_visgen.augmentations import Background
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
-from sb3_visgen.augmentations.spec import build
+from sb3_visgen.augmentations.compose import build
 from sb3_visgen.devices import has_fast_bfloat16
 from sb3_visgen.methods.kernels import RandomLayers
 from sb3_visgen.observations.spec import ObservationSpec

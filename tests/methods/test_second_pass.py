@@ -21,7 +21,7 @@ from sb3_visgen import (
     RandomNetworkExtractor,
     RobustTrainingCallback,
 )
-from sb3_visgen.augmentations.spec import build, parts_of
+from sb3_visgen.augmentations.compose import build, parts_of
 from sb3_visgen.experiments.training.checkpoint import Checkpoint
 from sb3_visgen.methods.phase_in import LearningCurve
 from sb3_visgen.methods.second_pass import SecondPassCallback

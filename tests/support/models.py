@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_visgen import DrQ
-from sb3_visgen.augmentations.spec import AUGMENTATIONS
+from sb3_visgen.augmentations.compose import AUGMENTATIONS
 
 IMAGE = spaces.Box(0, 255, (3, 36, 36), np.uint8)
 # Every augmentation that has a name, with options for images of 20x20
