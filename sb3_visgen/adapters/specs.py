@@ -63,8 +63,15 @@ def acting_spec(model: Any, venv: VecEnv, layout: Mapping[str, Any] | None = Non
 
     :param model: Or None, for the env's own observations
     """
+    return raw_spec(model, unwrap_vec_normalize(venv), layout, venv)
+
+
+def raw_spec(
+    model: Any, statistics: VecNormalize | None, layout: Mapping[str, Any] | None, venv: Any = None
+) -> ObservationSpec:
+    """What a model observes, in the units before those statistics."""
     space, options = (model or venv).observation_space, model_layout(model, layout, venv)
-    standardized = standardizations(unwrap_vec_normalize(venv), space)
+    standardized = standardizations(statistics, space)
     entries: dict[str, Any] = space_entries(space)
     for key in ObservationSpec.infer(space, **options).images.keys() & standardized.keys():
         if (entries[key].low == -standardized[key].clip).all():  # VecNormalize declares that range for bytes.

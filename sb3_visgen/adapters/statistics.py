@@ -22,8 +22,10 @@ NO_STATISTICS = "none"
 def keep_statistics(model: Any, normalize: VecNormalize | None) -> None:
     """They are saved with the model, which still loads without this package."""
     if normalize is not None and (normalize.norm_obs or _seems_normalized(model)):
-        # As bytes, since a VecNormalize that was loaded without an env cannot be pickled again.
-        vars(model)["vec_normalize_statistics"] = model.start_time, pickle.dumps(normalize)
+        # A VecNormalize that was loaded without an env lacks what its pickling deletes. So it is also kept as bytes.
+        whole = VecNormalize.__new__(type(normalize))
+        vars(whole).update({"class_attributes": {}, "returns": None} | vars(normalize))
+        vars(model)["vec_normalize_statistics"] = model.start_time, pickle.dumps(whole)
 
 
 def kept_statistics(model: Any) -> VecNormalize | None:

@@ -99,6 +99,11 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
         for store in self._stores.values():
             store.clear()
 
+    def observations_in(self, slots: np.ndarray) -> Any:
+        """The arrays for which some rows of ``observations`` stand."""
+        entries = {key: store.get(slots[:, self._columns[key]]) for key, store in self._stores.items()}
+        return entries if isinstance(self.observation_space, spaces.Dict) else entries[ONLY_KEY]
+
     def to_torch(self, array: Any, copy: bool = True) -> Any:
         if isinstance(array, dict):
             return {key: self.to_torch(value) for key, value in array.items()}

@@ -17,10 +17,13 @@ from torch import nn
 from sb3_visgen.adapters.model_files import load_without_replay, model_bytes
 from sb3_visgen.adapters.policies import action_bounds, adapt, outermost_extractors, uncompiled
 from sb3_visgen.adapters.torch_weights import check_torch_weights
+from sb3_visgen.distillation.bare_policies import accepted_arguments, insert_front_ends, keep_loadable
 from sb3_visgen.distillation.front_ends import ExtractorSite, front_end_arguments, take_weights
+from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import patch
 from sb3_visgen.robust import Agent, Context, Outputs, register_agent
+from sb3_visgen.robust.front_end import FrontEndSite
 
 _RECURRENT_WINDOW = 16
 
@@ -69,16 +72,17 @@ class PolicyAgent(Agent):
 
     def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
         """Each extractor gets one, so that the model stays of its class."""
-        before = self.network
-        if arguments := front_end_arguments(before, spec, align):
-            self._rebuild(arguments)
-            take_weights(self.network, before)
+        if arguments := front_end_arguments(self.network, spec, align):
+            self._insert_front_ends(arguments)
         self.front_end = ExtractorSite(self.network)
         return self
 
-    def _rebuild(self, policy_kwargs: dict[str, Any]) -> None:
-        before = self.model
-        self.model = type(before)(**before._get_constructor_parameters() | policy_kwargs).to(before.device)
+    def find_front_end(self) -> FrontEndSite | None:
+        has_one = isinstance(adapt(self.network).acting_extractor, FrontEndExtractor)
+        return ExtractorSite(self.network) if has_one else None
+
+    def _insert_front_ends(self, policy_kwargs: dict[str, Any]) -> None:
+        insert_front_ends(self.model, policy_kwargs["features_extractor_kwargs"])
 
     def finish(self) -> None:
         """Bring target networks up to date, and drop optimizer moments, which belong to the old weights."""
@@ -89,6 +93,8 @@ class PolicyAgent(Agent):
                     value.state.clear()
         self.network.zero_grad()
         self.network.set_training_mode(False)
+        if self.model is self.network:
+            keep_loadable(self.model)
 
 
 @register_agent(BaseAlgorithm)
@@ -112,14 +118,24 @@ class AlgorithmAgent(PolicyAgent):
             copy.set_env(model.env)
         return type(self)(copy)
 
-    def _rebuild(self, policy_kwargs: dict[str, Any]) -> None:
-        model = self.model
-        model.policy_kwargs = model.policy_kwargs | policy_kwargs
+    def _insert_front_ends(self, policy_kwargs: dict[str, Any]) -> None:
+        """The policy is built anew, as ``load`` will build it."""
+        model, before = self.model, self.network
         variables = {name: getattr(model, name) for name in model._get_torch_save_params()[1]}
-        with patch(model, "replay_buffer", True):  # So that none is made
-            model._setup_model()
+
+        def rebuild(arguments: dict[str, Any]) -> None:
+            model.policy_kwargs = arguments
+            with patch(model, "replay_buffer", True):  # So that none is made
+                model._setup_model()
+
+        if accepted_arguments(rebuild, model.policy_kwargs | policy_kwargs) is None:
+            raise ValueError(
+                f"The constructor of {type(before).__name__} takes no other extractor, so the model could not be loaded "
+                "with a front end. Pass `model.policy` in its place, or `front_end=False`."
+            )
         for name, value in variables.items():
             getattr(model, name).data = value.data
+        take_weights(self.network, before)
 
 
 def sb3_model(agent: Agent) -> Any:

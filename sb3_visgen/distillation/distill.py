@@ -117,6 +117,8 @@ def robustify(
         mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
         if front_end:
             copy = _with_front_end(copy, mix, seed)
+        else:
+            copy.check_trainable()
         files.check_room(copy)
         monitor = in_use.enter_context(
             monitoring(copy, source, settings, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)

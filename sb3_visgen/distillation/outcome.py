@@ -8,13 +8,11 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-import cloudpickle
-import torch as th
-
 from sb3_visgen.adapters.model_files import model_bytes, read_model_data, with_zip_suffix
 from sb3_visgen.distillation.agents import AlgorithmAgent, PolicyAgent
 from sb3_visgen.evaluation.tables import with_interval
 from sb3_visgen.robust import Agent
+from sb3_visgen.robust.copying import pickled
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.storage.files import atomic_write, check_writable
 
@@ -36,11 +34,9 @@ def content_of(agent: Agent) -> bytes:
     """The file of an agent's model: SB3's own, or else the whole object as ``torch.save`` writes it."""
     if isinstance(agent, AlgorithmAgent):
         return model_bytes(agent.model)
-    file = io.BytesIO()
-    if isinstance(agent, PolicyAgent):
-        agent.model.save(file)
-    else:
-        th.save(agent.model, file, pickle_module=cloudpickle)
+    if not isinstance(agent, PolicyAgent):
+        return pickled(agent.model)
+    agent.model.save(file := io.BytesIO())
     return file.getvalue()
 
 

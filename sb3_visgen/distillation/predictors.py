@@ -17,9 +17,10 @@ class _Predictor:
     """SB3's ``predict``, from an agent's outputs."""
 
     def __init__(self, agent: Agent, venv: VecEnv) -> None:
-        if not isinstance(venv.action_space, spaces.Discrete | spaces.Box):
+        if not isinstance(venv.action_space, spaces.Discrete | spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
             raise ValueError(f"Cannot tell how this agent acts in {venv.action_space}. Pass recordings in place of the env.")
-        self._agent, self._space = agent, venv.action_space
+        self._agent = agent
+        self._space: Any = venv.action_space
 
     @th.no_grad()
     def predict(self, observation: Any, state: Any, episode_start: np.ndarray, deterministic: bool) -> tuple[np.ndarray, Any]:
@@ -27,20 +28,24 @@ class _Predictor:
         context = Context(th.tensor(episode_start, dtype=th.float32, device=device), state)
         with eval_mode(self._agent.network):
             outputs = self._agent.outputs(to_tensors(observation, device), context)
-        if outputs.log_probs is not None and not deterministic:
-            answer = outputs.log_probs.exp().multinomial(1)
-        else:
-            answer = next(answer for answer in (outputs.action, outputs.log_probs, outputs.q) if answer is not None)
+        answer = next(answer for answer in (outputs.action, outputs.log_probs, outputs.q) if answer is not None)
+        if outputs.log_probs is not None and not deterministic:  # With Gumbel noise, the largest is a sample.
+            answer = answer - th.empty_like(answer).exponential_().log()
         return self._as_actions(answer.cpu().numpy()), outputs.next_memory
 
     def _as_actions(self, answer: np.ndarray) -> np.ndarray:
         space, width = self._space, answer.shape[1]
         if isinstance(space, spaces.Box) and width == spaces.flatdim(space):
             return answer.reshape(-1, *space.shape).clip(space.low, space.high)
-        if isinstance(space, spaces.Discrete) and width == space.n:
-            return answer.argmax(1)
-        if isinstance(space, spaces.Discrete) and width == 1:
-            return answer[:, 0].round().astype(int)
+        if isinstance(space, spaces.MultiBinary) and width == spaces.flatdim(space):  # Logits, or the bits themselves
+            return (answer > 0).astype(space.dtype).reshape(-1, *space.shape)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            if width == sizes.sum():
+                choices = [scores.argmax(1) for scores in np.split(answer, sizes.cumsum()[:-1], axis=1)]
+                return np.stack(choices, axis=1).reshape(-1, *space.shape or ()) + space.start
+            if width == len(sizes):
+                return answer.round().astype(int).reshape(-1, *space.shape or ())
         raise ValueError(f"The agent gives {width} numbers for each observation, which are no action of {space}.")
 
 

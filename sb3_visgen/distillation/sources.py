@@ -1,25 +1,30 @@
 """Turn what a user passes as the frames into a source."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_visgen.adapters.specs import acting_spec
-from sb3_visgen.adapters.statistics import Normalization, keep_statistics
+from sb3_visgen.adapters.statistics import Normalization, find_statistics, keep_statistics
 from sb3_visgen.checks import as_count
 from sb3_visgen.distillation.agents import AlgorithmAgent, sb3_model
 from sb3_visgen.distillation.env_frames import EnvFrames
+from sb3_visgen.distillation.recorded.opening import open_episodes, own_spec
+from sb3_visgen.distillation.recorded.reading import is_recorded
 from sb3_visgen.distillation.teacher import TeacherObservation, TeacherView, match_teacher
 from sb3_visgen.evaluation.evaluate import describe_env
 from sb3_visgen.evaluation.playing import open_matching_env
 from sb3_visgen.evaluation.sources import default_n_envs
+from sb3_visgen.observations.entries import space_shapes
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Agent, FrameSource
+from sb3_visgen.robust.recordings import Recordings
 
 
 @dataclass
@@ -47,14 +52,66 @@ def open_source(
     """Yield the source, and what the student observes in it. An SB3 student keeps a record of both."""
     if (model := sb3_model(student)) is not None and options.layout:
         vars(model)["observation_layout"] = getattr(model, "observation_layout", {}) | options.layout
+    with ExitStack() as stack:
+        if isinstance(frames, FrameSource) or is_recorded(frames):
+            source, spec = _open_without_env(frames, teacher, student, options)
+        else:
+            source, spec = stack.enter_context(_open_env(frames, teacher, student, options))
+        student.connect(spec)
+        if options.teacher_observation is None:
+            teacher.connect(spec)
+        yield source, spec
+
+
+def env_source(env: Any) -> Any:
+    """An env id as a function that makes the env, and any other env as it is."""
+    return partial(_make, env) if isinstance(env, str) else env
+
+
+def _make(env_id: str) -> gym.Env:
+    try:
+        return gym.make(env_id)
+    except gym.error.Error as error:
+        if not isinstance(error, gym.error.UnregisteredEnv) and "Malformed environment ID" not in str(error):
+            raise
+        raise ValueError(f"{env_id!r} is neither a path that exists nor the id of an env. {error}") from error
+
+
+def _open_without_env(
+    frames: Any, teacher: Agent, student: Agent, options: SourceOptions
+) -> tuple[FrameSource, ObservationSpec]:
+    if options.teacher_observation is not None:
+        raise ValueError("`teacher_observation` needs an env.")
+    statistics = find_statistics(sb3_model(student), options.vec_normalize)
     if isinstance(frames, FrameSource):
-        if options.teacher_observation is not None:
-            raise ValueError("`teacher_observation` needs an env.")
-        _record(student, {"env": type(frames).__name__})
-        yield frames, ObservationSpec.infer(frames.observation_space, **options.layout)
+        source, spec = frames, own_spec(student, statistics, options.layout)
+        spec = spec or ObservationSpec.infer(frames.observation_space, **options.layout)
+        _check_alike("The source gives", frames.observation_space, spec)
     else:
-        with _open_env(frames, teacher, student, options) as opened:
-            yield opened
+        episodes, spec = open_episodes(frames, student, statistics, options.layout, options.n_states)
+        source = Recordings(episodes, spec.space)
+    if options.has_own_student:
+        _check_teacher(teacher, spec, options)
+    _record(student, {"env": type(source).__name__}, statistics)
+    return source, spec
+
+
+def _check_alike(subject: str, space: gym.Space, spec: ObservationSpec) -> None:
+    if space_shapes(space) != space_shapes(spec.space):
+        raise ValueError(
+            f"{subject} {space_shapes(space)}, but the agent that is trained observes {space_shapes(spec.space)}."
+        )
+
+
+def _check_teacher(teacher: Agent, spec: ObservationSpec, options: SourceOptions) -> None:
+    """Without an env, it gets the batches of its student."""
+    own = own_spec(teacher, find_statistics(sb3_model(teacher), options.vec_normalize), {})
+    if own is None:
+        return
+    _check_alike("The teacher observes", own.space, spec)
+    ours, theirs = spec.standardized, own.standardized
+    if ours.keys() != theirs.keys() or not all(np.array_equal(ours[key].mean, theirs[key].mean) for key in ours):
+        raise ValueError("The teacher was trained with another VecNormalize than the student has, which needs an env.")
 
 
 @contextmanager
@@ -62,7 +119,7 @@ def _open_env(env: Any, teacher: Agent, student: Agent, options: SourceOptions) 
     n_envs = options.n_envs
     if n_envs is None:
         n_envs = default_n_envs(env, 10) if isinstance(env, str) else 1
-    made_from = partial(gym.make, env) if isinstance(env, str) else env
+    made_from = env_source(env)
     observe, model = options.teacher_observation, sb3_model(student)
     statistics = options.vec_normalize if observe is None else None
     with open_matching_env(made_from, model, statistics, as_count("n_envs", n_envs)) as venv:

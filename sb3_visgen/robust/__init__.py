@@ -1,5 +1,6 @@
 """Train any agent to withstand changes of its images. Nothing here imports SB3, or knows an env or a file."""
 
+from sb3_visgen.robust import onnx_graph as onnx_graph  # It registers its adapter, and that of functions.
 from sb3_visgen.robust.agent import Agent, register_agent
 from sb3_visgen.robust.front_end import FrontEnd, WithFrontEnd
 from sb3_visgen.robust.modules import ModuleAgent

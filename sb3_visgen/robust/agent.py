@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch as th
+from gymnasium import spaces
 from torch import nn
 
+from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.front_end import FrontEnd, FrontEndSite, WithFrontEnd
@@ -29,7 +32,12 @@ class Agent(ABC):
     window = 1
     # Whether its continuous actions cannot leave their bounds
     squashes_actions = False
+    # Whether its outputs can be differentiated by its images. If not, a front end learns from pixels alone.
+    has_gradient = True
+    # The front end that training is to change
     front_end: FrontEndSite | None = None
+    # What holds it behind a front end
+    wrapper_class = WithFrontEnd
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -52,6 +60,14 @@ class Agent(ABC):
     def device(self) -> th.device:
         return next(self.network.parameters(), th.empty(0)).device
 
+    @property
+    def known_spec(self) -> ObservationSpec | None:
+        """What the model observes, if it knows. Recordings are then brought to that, and else they decide."""
+        return None
+
+    def connect(self, spec: ObservationSpec) -> None:  # noqa: B027
+        """Learn what it is going to observe, before it gets a batch."""
+
     def clone(self) -> "Agent":
         """An agent around a copy of the model, which training may change."""
         return type(self)(detached_copy(self.model))
@@ -64,37 +80,49 @@ class Agent(ABC):
         """A block in which it may compute in that precision, wherever that is safe."""
         return nullcontext()
 
+    def check_trainable(self) -> None:
+        """Raise unless its own weights can be trained."""
+        if not self.has_gradient:
+            raise ValueError(
+                "`front_end=False` trains the agent's own weights, but its output has no gradient, as that of a function, an "
+                "ONNX file or an argmax has none. Use a front end, or pass a module that returns the scores of its actions."
+            )
+        if not any(weights.requires_grad for weights in self.network.parameters()):
+            raise ValueError("`front_end=False` trains the agent's own weights, but it has no parameters. Use a front end.")
+
     def with_front_end(self, spec: ObservationSpec, align: bool) -> "Agent":
         """The same agent behind a new front end. This one may be changed to that end."""
-        return _BehindFrontEnd(self, FrontEnd(spec.color_images, align).to(self.device))
+        seen = as_seen(spec)
+        model = self.wrapper_class(FrontEnd(seen.color_images, align).to(self.device), self.model, seen)
+        behind = _BehindFrontEnd(model, self)
+        behind.front_end = behind.find_front_end()
+        return behind
+
+    def find_front_end(self) -> FrontEndSite | None:
+        """The front end that the model has, whether or not it is being trained."""
+        return None
 
     def finish(self) -> None:
         """Leave the model fit for use, once its weights have been trained."""
         self.network.zero_grad()
-        self.network.eval()
+        leave_training_mode(self.network)
 
 
-class _BehindFrontEnd(Agent):
-    def __init__(self, agent: Agent, front_end: FrontEnd) -> None:
-        super().__init__(WithFrontEnd(front_end, agent.model))
-        self._agent, self._network = agent, nn.ModuleList([front_end, agent.network])
-        self.window, self.squashes_actions = agent.window, agent.squashes_actions
-        self.front_end = FrontEndSite(dict(zip(front_end.image_keys, front_end.repairs, strict=True)))
+def leave_training_mode(network: nn.Module) -> None:
+    """As ``eval``, which the modules of ``torch.export`` refuse."""
+    for module in network.modules():
+        module.training = False
 
-    def outputs(self, observations: Any, context: Context) -> Outputs:
-        return self._agent.outputs(self.model.front_end(observations), context)
 
-    @property
-    def network(self) -> nn.Module:
-        return self._network
-
-    def action_bounds(self) -> tuple[th.Tensor, th.Tensor] | None:
-        return self._agent.action_bounds()
-
-    def finish(self) -> None:
-        self._agent.finish()
-        super().finish()
-        self.model.eval()
+def as_seen(spec: ObservationSpec) -> ObservationSpec:
+    """The same observations in the agent's units, in which standardised entries are floats within their cut-off."""
+    entries, images = space_entries(spec.space), dict(spec.images)
+    for key, terms in spec.standardized.items():
+        entries[key] = box = spaces.Box(-terms.clip, terms.clip, terms.mean.shape)
+        if key in images:
+            images[key] = replace(images[key], space=box, value_range=None)
+    space = spaces.Dict(list(entries.items())) if isinstance(spec.space, spaces.Dict) else entries[ONLY_KEY]
+    return ObservationSpec(space, images)
 
 
 def register_agent(model_class: type) -> Callable[[AgentClass], AgentClass]:
@@ -109,10 +137,60 @@ def register_agent(model_class: type) -> Callable[[AgentClass], AgentClass]:
 
 def as_agent(model: Any) -> Agent:
     """The model in the adapter that was registered for the nearest of its classes."""
-    for kind in type(model).__mro__:
-        if kind in _ADAPTERS:
-            return _ADAPTERS[kind](model)
-    raise ValueError(
-        f"Expected an SB3 algorithm or policy, or a torch.nn.Module, but got a {type(model).__name__}. "
-        "Load a model file with its algorithm's `load`. For another kind of agent, see docs/extending.md."
-    )
+    return _ADAPTERS[next(kind for kind in type(model).__mro__ if kind in _ADAPTERS)](model)
+
+
+@register_agent(WithFrontEnd)
+class _BehindFrontEnd(Agent):
+    """:param agent: The adapter of the model behind the front end, if that has one already"""
+
+    def __init__(self, model: WithFrontEnd, agent: Agent | None = None) -> None:
+        if agent is None:
+            agent = as_agent(model.agent).clone()
+            model = type(model)(detached_copy(model.front_end), agent.model, model.spec)
+        super().__init__(model)
+        self._agent, self._network = agent, nn.ModuleList([model.front_end, agent.network])
+        self.window, self.squashes_actions, self.has_gradient = agent.window, agent.squashes_actions, agent.has_gradient
+
+    def outputs(self, observations: Any, context: Context) -> Outputs:
+        return self._agent.outputs(self.model.front_end(observations), context)
+
+    @property
+    def network(self) -> nn.Module:
+        return self._network
+
+    @property
+    def known_spec(self) -> ObservationSpec:
+        return self.model.spec
+
+    def connect(self, spec: ObservationSpec) -> None:
+        if space_shapes(spec.space) != space_shapes(self.known_spec.space):
+            raise ValueError(
+                f"The agent's front end takes {space_shapes(self.known_spec.space)}, but the frames are "
+                f"{space_shapes(spec.space)}."
+            )
+        self._agent.connect(spec)
+        self.has_gradient = self._agent.has_gradient
+
+    def clone(self) -> Agent:
+        return _BehindFrontEnd(self.model)
+
+    def action_bounds(self) -> tuple[th.Tensor, th.Tensor] | None:
+        return self._agent.action_bounds()
+
+    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+        """The new front end takes the place of the old one, and starts from its weights."""
+        old = self.model.front_end
+        behind = self._agent.with_front_end(spec, align or any(repair.alignment is not None for repair in old.repairs))
+        behind.model.front_end.load_state_dict(old.state_dict(), strict=False)
+        return behind
+
+    def find_front_end(self) -> FrontEndSite:
+        front_end = self.model.front_end
+        return FrontEndSite(dict(zip(front_end.image_keys, front_end.repairs, strict=True)))
+
+    def finish(self) -> None:
+        self._agent.finish()
+        self.model.agent = self._agent.model
+        self.model.front_end.zero_grad()
+        leave_training_mode(self.model)

@@ -8,6 +8,7 @@ from torch import nn
 
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.repair import FrameRepair
 
 
@@ -32,11 +33,12 @@ class WithFrontEnd(nn.Module):
 
     :param front_end: Repairs the observations, which are the first argument of a call
     :param agent: A copy of the original
+    :param spec: What the observations hold
     """
 
-    def __init__(self, front_end: FrontEnd, agent: Any) -> None:
+    def __init__(self, front_end: FrontEnd, agent: Any, spec: ObservationSpec) -> None:
         super().__init__()
-        self.front_end, self.agent = front_end, agent
+        self.front_end, self.agent, self.spec = front_end, agent, spec
 
     def forward(self, observations: Any, *args: Any, **kwargs: Any) -> Any:
         return self.agent(self.front_end(observations), *args, **kwargs)

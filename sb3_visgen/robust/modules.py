@@ -1,35 +1,59 @@
 """A plain PyTorch module as an agent."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch as th
 from torch import nn
-from torch.distributions import Categorical, Distribution
 
-from sb3_visgen.observations.entries import map_entries
-from sb3_visgen.robust.agent import Agent, register_agent
+from sb3_visgen.observations.entries import count_rows, map_entries
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.robust.agent import Agent, leave_training_mode, register_agent
+from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.probe import probe_gradient
+from sb3_visgen.robust.results import read_result
 
 
-def _leaves(result: Any) -> Iterator[th.Tensor | Distribution]:
-    if isinstance(result, th.Tensor | Distribution):
-        yield result
-    elif isinstance(result, Mapping | tuple | list):
-        for part in result.values() if isinstance(result, Mapping) else result:
-            yield from _leaves(part)
+def copy_for_acting(module: nn.Module) -> Any:
+    """A copy in eval mode."""
+    try:
+        copy = detached_copy(module)
+    except TypeError as error:
+        raise ValueError(f"Cannot copy this {type(module).__name__}: {error}. Pass a function that calls it.") from error
+    leave_training_mode(copy)
+    return copy
 
 
 @register_agent(nn.Module)
 class ModuleAgent(Agent):
-    """The first tensor or distribution that the module returns is its action, or the scores of its discrete actions."""
+    """
+    The first tensor or distribution that the module returns is its action, or the scores of its discrete actions.
+
+    Only a copy is ever called, as a call may change a module's state even in eval mode.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(copy_for_acting(model))
+        self._original = model
+        # A module that is frozen as a whole was frozen for acting. One that is frozen in part says what should not learn.
+        if not any(weights.requires_grad for weights in self.model.parameters()):
+            for weights in self.model.parameters():
+                weights.requires_grad_(weights.is_floating_point())
 
     def outputs(self, observations: Any, context: Context) -> Outputs:
-        result = self.model(map_entries(th.Tensor.float, observations))
-        first = next(_leaves(result), None)
-        if first is None:
-            raise ValueError(f"The module must return a tensor or a distribution, but gave a {type(result).__name__}.")
-        if isinstance(first, Categorical):
-            return Outputs(log_probs=first.logits.flatten(1))
-        action = first.mean if isinstance(first, Distribution) else first
-        return Outputs(action=action.float().reshape(len(action), -1))
+        # As copies, since a module may scale its input in place.
+        floats = map_entries(lambda entry: entry.to(th.float32, copy=True), observations)
+        return read_result(self.model(floats), count_rows(observations), self.device)
+
+    def connect(self, spec: ObservationSpec) -> None:
+        self.has_gradient = probe_gradient(self, spec, "module")
+
+    def clone(self) -> Agent:
+        return type(self)(self._original)
+
+    @th.no_grad()
+    def finish(self) -> None:
+        """The result has the trained parameters, and all other state as the original has it."""
+        trained, self.model = self.model, copy_for_acting(self._original)
+        for weights, trained_weights in zip(self.model.parameters(), trained.parameters(), strict=True):
+            weights.copy_(trained_weights)

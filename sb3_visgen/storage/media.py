@@ -50,7 +50,8 @@ def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...]) -> list[Pat
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """A block in which any error is one of reading that file."""
     try:
         yield
     except Exception as error:  # Decoders raise many types, and few name the file.
@@ -73,7 +74,7 @@ def read_photo(path: Path, min_side: int) -> Image.Image:
         from pillow_heif import register_heif_opener
 
         register_heif_opener()
-    with _reading(path), Image.open(path) as file:
+    with reading(path), Image.open(path) as file:
         file.draft("RGB", (min_side, min_side))
         photo = ImageOps.exif_transpose(file)
         if photo.mode.startswith(("I", "F")):
@@ -82,10 +83,11 @@ def read_photo(path: Path, min_side: int) -> Image.Image:
     return photo.reduce(max(min(photo.size) // min_side, 1))
 
 
-def _upright(frame: Any, height: int, width: int) -> np.ndarray:
+def _upright(frame: Any, size: tuple[int, int] | None) -> np.ndarray:
     """Cameras store their sensor's picture, and a matrix that turns or mirrors it: (x, y) goes to (ax + cy, bx + dy)."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    height, width = size or (None, None)
     if abs(b) > abs(a):
         pixels = frame.to_ndarray(format="rgb24", width=height, height=width, interpolation="BILINEAR").swapaxes(0, 1)
         across, down = c, b
@@ -95,17 +97,34 @@ def _upright(frame: Any, height: int, width: int) -> np.ndarray:
     return np.ascontiguousarray(pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
 
 
-def loop_video(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
-    """Upright, resized RGB frames, for ever. One frame is in memory at a time."""
+@contextmanager
+def _open_video(path: Path) -> Iterator[Any]:
     import av
 
+    # Titles and comments may be in any encoding.
+    with reading(path), av.open(str(path), metadata_errors="ignore") as container:
+        if not container.streams.video:
+            raise ValueError("it has no video track")
+        yield container
+
+
+def count_frames(path: Path) -> int:
+    """Without decoding any. Not every format states the number."""
+    with _open_video(path) as container:
+        return container.streams.video[0].frames or sum(packet.size > 0 for packet in container.demux(video=0))
+
+
+def read_video(path: Path, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
+    """Upright RGB frames, resized to any height and width. One frame is in memory at a time."""
+    with _open_video(path) as container:
+        frame = None
+        for frame in container.decode(video=0):
+            yield _upright(frame, size)
+        if frame is None:
+            raise ValueError("it has no frames")
+
+
+def loop_video(path: Path, height: int, width: int) -> Iterator[np.ndarray]:
+    """The frames of :func:`read_video`, for ever."""
     while True:
-        # Titles and comments may be in any encoding.
-        with _reading(path), av.open(str(path), metadata_errors="ignore") as container:
-            if not container.streams.video:
-                raise ValueError("it has no video track")
-            frame = None
-            for frame in container.decode(video=0):
-                yield _upright(frame, height, width)
-            if frame is None:
-                raise ValueError("it has no frames")
+        yield from read_video(path, (height, width))

@@ -1,0 +1,1 @@
+"""Read recordings of any kind, and bring them to what an agent observes."""

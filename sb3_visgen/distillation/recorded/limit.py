@@ -1,0 +1,30 @@
+"""Recordings that must be decoded stay in memory, so only some of their episodes may be read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import psutil
+
+
+def choose_episodes(lengths: Sequence[int], names: Sequence[str], n_states: int, bytes_each: int) -> list[int]:
+    """
+    The indices of whole episodes from all over, which have at most ``n_states`` observations together.
+
+    :param bytes_each: The size of one observation
+    """
+    if max(lengths) > n_states:
+        raise ValueError(
+            f"{names[int(np.argmax(lengths))]} has {max(lengths):,} frames, and at most `n_states={n_states}` are decoded. "
+            f"Cut it, or raise `n_states`: all of it takes {max(lengths) * bytes_each / 1e9:.1f} GB."
+        )
+    chosen, total = [], 0
+    for index in np.random.default_rng(0).permutation(len(lengths)).tolist():
+        if total + lengths[index] <= n_states:
+            chosen.append(index)
+            total += lengths[index]
+    if total * bytes_each > (free := psutil.virtual_memory().available):
+        raise MemoryError(
+            f"The {total:,} frames need {total * bytes_each / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. "
+            "Lower `n_states`, or give frames of the size that the agent takes."
+        )
+    return sorted(chosen)
