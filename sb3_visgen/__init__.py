@@ -57,6 +57,7 @@ __all__ = [
     "export_agent",
     "layers",
     "preview_augmentation",
+    "preview_repair",
     "robust",
     "robustify",
 ]

@@ -20,6 +20,7 @@ from .algorithms import NetRandPPO as NetRandPPO
 from .algorithms import NetRandSAC as NetRandSAC
 from .buffers import FrameStackReplayBuffer as FrameStackReplayBuffer
 from .distillation import preview_augmentation as preview_augmentation
+from .distillation import preview_repair as preview_repair
 from .distillation import robustify as robustify
 from .evaluation import GeneralizationEvalCallback as GeneralizationEvalCallback
 from .evaluation import compare as compare

@@ -1,33 +1,41 @@
-"""Draw what an augmentation does to an environment's frames."""
+"""Draw what an augmentation does to an agent's frames, and what a front end makes of them."""
 
-import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from PIL import Image
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.specs import acting_spec
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_count
-from sb3_visgen.distillation.masks import stack_masks
-from sb3_visgen.distillation.raw_pixels import RawPixels
-from sb3_visgen.distillation.teacher import current_infos
-from sb3_visgen.evaluation.matching import Normalization
-from sb3_visgen.evaluation.playing import EnvSource, open_matching_env, preserve_training_state
+from sb3_visgen.distillation.shown_frames import shown_frames
 from sb3_visgen.observations.entries import take_rows, to_entries, to_tensors
 from sb3_visgen.observations.image import ImageSpec
-from sb3_visgen.observations.options import Layout
+from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.observations.pictures import captioned_grid
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.randomness import fork_global_rngs
+from sb3_visgen.robust import Batch
+from sb3_visgen.robust.agent import as_agent
+from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 
-_N_VERSIONS, _STEPS_BETWEEN = 7, 15
+_N_VERSIONS, _HEIGHT = 7, 128
+
+Row = list[tuple[str, np.ndarray]]
+
+
+def _repeated(batch: Batch, n: int, device: th.device) -> tuple[Any, dict[str, th.Tensor]]:
+    """The observations and masks of its first row, ``n`` times."""
+    raw, masks = (to_tensors(take_rows(part, [0] * n), device) for part in (batch.observations, dict(batch.masks)))
+    return raw, masks
 
 
 def _pictures(shape: ImageSpec, images: th.Tensor, like: th.Tensor) -> np.ndarray:
@@ -41,7 +49,7 @@ def _pictures(shape: ImageSpec, images: th.Tensor, like: th.Tensor) -> np.ndarra
     return (255 * frames).round().byte().expand(-1, 3, -1, -1).movedim(1, 3).cpu().numpy()
 
 
-def _rows(mix: Mix, raw: Any, masks: dict[str, th.Tensor]) -> list[list[tuple[str, np.ndarray]]]:
+def _rows(mix: Mix, raw: Any, masks: dict[str, th.Tensor]) -> list[Row]:
     """One for each image."""
     rows, clean = [], to_entries(raw)
     changed, backgrounds = to_entries(mix.augmenter(raw, None, masks)), mix.labels(raw, (), masks)[1]
@@ -57,7 +65,7 @@ def _rows(mix: Mix, raw: Any, masks: dict[str, th.Tensor]) -> list[list[tuple[st
 
 
 def preview_augmentation(
-    env: EnvSource | str,
+    env: Any,
     augmentation: AugmentationSpec = "auto",
     *,
     against: str | Sequence[str] | None = None,
@@ -70,7 +78,7 @@ def preview_augmentation(
     """
     Draw a grid with a row for each of several frames: the frame, what counts as its background, and augmented versions.
 
-    :param env: As in ``robustify``. It is played with random actions.
+    :param env: An env, which is played with random actions, or recordings, as in ``robustify``
     :param augmentation: Any spec. By default, that of ``robustify``.
     :param against: As in ``robustify``, in place of a spec
     :param model: An agent whose frame stack and layout apply
@@ -80,21 +88,63 @@ def preview_augmentation(
     :param layout: Options that describe the observation (see ``docs/observations.md``)
     :return: The picture, which shows in a notebook and has ``save``
     """
-    spec, source = choose_mix(against, augmentation), partial(gym.make, env) if isinstance(env, str) else env
+    spec = choose_mix(against, augmentation)
     if not spec:
         raise ValueError("There is no augmentation to show.")
-    with preserve_training_state(model, seed), open_matching_env(source, model, vec_normalize) as venv:
-        observed = acting_spec(model, venv, layout)
-        mix, pixels = Mix(observed, spec, seed, th.device("cpu"), may_crop=True), RawPixels(venv, observed)
-        actions, rows = copy.deepcopy(venv.action_space), []
-        actions.seed(seed)
-        venv.seed(seed)
-        venv.reset()
-        for _ in range(as_count("n_frames", n_frames)):
-            for _ in range(_STEPS_BETWEEN):
-                with pixels.unclipped():
-                    obs, _, dones, infos = venv.step(np.array([actions.sample() for _ in range(venv.num_envs)]))
-            masks = stack_masks(mix.augmenter.masks_from_info, {}, partial(current_infos, venv, dones, infos), dones)
-            raw, masks = (to_tensors(take_rows(part, [0] * _N_VERSIONS), mix.device) for part in (pixels.raw(obs), masks))
-            rows += _rows(mix, raw, masks)
-    return captioned_grid(rows, height=128)
+    make_mix = partial(Mix, augmentation=spec, seed=seed, device=th.device("cpu"), may_crop=True)
+    with fork_global_rngs(seed):
+        mix, batches = shown_frames(
+            env, model, make_mix, vec_normalize, check_layout(layout), as_count("n_frames", n_frames), seed
+        )
+        rows = [row for batch in batches for row in _rows(mix, *_repeated(batch, _N_VERSIONS, mix.device))]
+    return captioned_grid(rows, _HEIGHT)
+
+
+def _before_and_after(site: FrontEndSite, mix: Mix, seen: Any, caption: str) -> dict[str, Row]:
+    """For each image that has a front end, what that gets and what it gives."""
+    inputs, rows = site.inputs(seen), {}
+    for key, repair in site.repairs.items():
+        pair, image = th.cat([inputs[key], repair(inputs[key])]), replace(repair.shape, value_range=(repair.low, repair.high))
+        if (terms := mix.spec.standardized.get(key)) is not None:
+            pair, image = pair * pair.new_tensor(terms.std) + pair.new_tensor(terms.mean), mix.spec.images[key]
+        rows[key] = list(zip((caption or key, "repaired"), _pictures(image, pair, pair), strict=True))
+    return rows
+
+
+def preview_repair(
+    model: Any,
+    env: Any,
+    augmentation: AugmentationSpec = "auto",
+    *,
+    against: str | Sequence[str] | None = None,
+    vec_normalize: Normalization = None,
+    n_frames: int = 4,
+    seed: int = 0,
+) -> Image.Image:
+    """
+    Draw a grid with a row for each of several frames: the frame and its repair, then an augmented version and its repair.
+
+    :param model: What ``robustify`` has returned, with a front end
+    :param env: An env, which is played with random actions, or recordings, as in ``robustify``. They may be of a new place.
+    :param augmentation: Any spec, or None for the frames alone. By default, that of ``robustify``.
+    :param against: As in ``robustify``, in place of a spec
+    :param vec_normalize: As in ``robustify``
+    :param n_frames: Number of frames
+    :param seed: Seed of the episode and the augmentations
+    :return: The picture, which shows in a notebook and has ``save``
+    """
+    agent, spec = as_agent(model), choose_mix(against, augmentation)
+    if (site := agent.find_front_end()) is None:
+        raise ValueError("This agent has no front end, so it repairs nothing. Pass what `robustify` returns with one.")
+    layout = {} if agent.known_spec is None else agent.known_spec.options()
+    make_mix = partial(Mix, augmentation=spec, seed=seed, device=agent.device)
+    with fork_global_rngs(seed), eval_mode(agent.network), th.no_grad():
+        mix, batches = shown_frames(env, model, make_mix, vec_normalize, layout, as_count("n_frames", n_frames), seed)
+        agent.connect(mix.spec)
+        rows: list[Row] = []
+        for batch in batches:
+            raw, masks = _repeated(batch, 1, mix.device)
+            clean = _before_and_after(site, mix, mix.as_seen(raw), "")
+            changed = _before_and_after(site, mix, mix.changed(raw, masks, 1), "augmented") if spec else {}
+            rows += [row + changed.get(key, []) for key, row in clean.items()]
+    return captioned_grid(rows, _HEIGHT)

@@ -1,17 +1,18 @@
 """Compare an exported file with the ``predict`` of the very model that was passed."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.devices import without_cudnn
+from sb3_visgen.evaluation.playing import policy_of
 from sb3_visgen.export.formats import Runner
-from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.export.network import REPAIRED, AgentNetwork, Arrays, Network
 from sb3_visgen.export.scores import recorded_scores
 from sb3_visgen.observations.entries import ONLY_KEY
 from sb3_visgen.patching import eval_mode
@@ -24,7 +25,16 @@ _TOLERANCE = 1e-3
 _RULED_OUT = -1e7
 
 
-def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: AgentNetwork, inputs: Arrays) -> Arrays:
+class CheckedFile(NamedTuple):
+    """The content of a file, an example of its inputs and of its outputs, and how far it is from the agent."""
+
+    content: bytes
+    inputs: Arrays
+    outputs: Arrays
+    difference: float
+
+
+def _predict(model: Any, statistics: VecNormalize | None, network: AgentNetwork, inputs: Arrays) -> Arrays:
     """What SB3's own wrappers and ``predict`` make of the network's inputs."""
     entries = {
         key: VecTransposeImage.transpose_image(array) if entry.transposed else array
@@ -36,8 +46,8 @@ def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: Age
         kwargs = {"state": tuple(np.ascontiguousarray(inputs[name].swapaxes(0, 1)) for name in ("hidden", "cell"))}
         kwargs["episode_start"] = inputs["episode_start"]
     with (
-        eval_mode(model.policy),
-        recorded_scores(uncompiled(model.policy)) as scores,
+        eval_mode(policy_of(model)),
+        recorded_scores(uncompiled(policy_of(model))) as scores,
         th.compiler.set_stance("force_eager"),  # A compiled part would be compiled again for each batch size.
         without_cudnn(),  # On a GPU, its convolutions round by more than the tolerance.
     ):
@@ -50,16 +60,14 @@ def _predict(model: BaseAlgorithm, statistics: VecNormalize | None, network: Age
     return outputs
 
 
-def largest_difference(run: Runner, model: BaseAlgorithm, statistics: VecNormalize | None, network: AgentNetwork) -> float:
+def largest_difference(run: Runner, model: Any, statistics: VecNormalize | None, network: AgentNetwork) -> float:
     """Over all outputs for random inputs. It raises if that is more than rounding explains."""
     rng, largest = np.random.default_rng(0), 0.0
     for n in _BATCH_SIZES:
         inputs = network.sample(n, rng)
         actual = dict(zip(network.output_names, run(inputs), strict=True))
         expected = _predict(model, statistics, network, inputs)
-        for name, values in expected.items():
-            if actual[name].shape != values.shape:
-                raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
+        _check_shapes(actual, expected, n)
         if "scores" in expected:
             # A policy may rule an action out with a score of minus infinity.
             actual["scores"], expected["scores"] = (np.maximum(side["scores"], _RULED_OUT) for side in (actual, expected))
@@ -67,15 +75,45 @@ def largest_difference(run: Runner, model: BaseAlgorithm, statistics: VecNormali
             rounding = np.abs(actual["scores"] - expected["scores"])[expected["scores"] > _RULED_OUT].max(initial=0)
             tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
             expected["action"][tied] = actual["action"][tied]
-        for name, values in expected.items():
-            if not np.isfinite(values).all():
-                raise ValueError(f"the model's own `{name}` is not finite")
-            difference = np.abs(actual[name] - values)
-            allowed = _TOLERANCE * np.maximum(np.abs(values), 1) * (values.dtype.kind == "f")
-            if not (difference <= allowed).all():
-                raise ValueError(
-                    f"its `{name}` differs from the model's by {difference.max():.3g}. That happens if the policy draws "
-                    "random numbers in eval mode, branches on the batch size, or changes actions in a `predict` of its own"
-                )
-            largest = max(largest, float(difference.max()))
+        largest = max(largest, _difference(actual, expected))
+    return largest
+
+
+def difference_from(call: Callable[[Arrays], Arrays], run: Runner, network: Network, batch_size: int | None = None) -> float:
+    """
+    The same for an agent that is not SB3's.
+
+    :param call: Gives the outputs of the live agent, in order
+    :param batch_size: The only one that the file takes, if it has one
+    """
+    rng, largest = np.random.default_rng(0), 0.0
+    for n in _BATCH_SIZES if batch_size is None else (batch_size,) * 2:
+        inputs = network.sample(n, rng)
+        expected = call(inputs)
+        actual = dict(zip(expected, run(inputs), strict=True))
+        _check_shapes(actual, expected, n)
+        largest = max(largest, _difference(actual, expected))
+    return largest
+
+
+def _check_shapes(actual: Arrays, expected: Arrays, n: int) -> None:
+    for name, values in expected.items():
+        if actual[name].shape != values.shape:
+            raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
+
+
+def _difference(actual: Arrays, expected: Arrays) -> float:
+    largest = 0.0
+    for name, values in expected.items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"the model's own `{name}` is not finite")
+        difference = np.abs(actual[name].astype(float) - values)
+        whole_steps = int(name.startswith(REPAIRED))  # A repaired pixel may be rounded either way.
+        allowed = _TOLERANCE * np.maximum(np.abs(values), 1) if values.dtype.kind == "f" else whole_steps
+        if not (difference <= allowed).all():
+            raise ValueError(
+                f"its `{name}` differs from the model's by {difference.max():.3g}. That happens if the policy draws "
+                "random numbers in eval mode, branches on the batch size, or changes actions in a `predict` of its own"
+            )
+        largest = max(largest, float(difference.max(initial=0)))
     return largest

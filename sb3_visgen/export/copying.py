@@ -13,5 +13,6 @@ def policy_on_cpu(policy: nn.Module) -> Any:
     twin = detached_copy(uncompiled(policy), "cpu")
     for module in list(twin.modules()):
         for name, child in list(module._modules.items()):
-            module._modules[name] = uncompiled(child)
+            if uncompiled(child) is not child:  # TorchScript lets no child be set.
+                module._modules[name] = uncompiled(child)
     return twin.cpu()

@@ -2,22 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from torch import nn
 from torch.distributions import Distribution
 
 from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.adapters.torch_weights import check_torch_weights
-from sb3_visgen.export.check import largest_difference
+from sb3_visgen.evaluation.playing import policy_of
+from sb3_visgen.export.check import CheckedFile, largest_difference
 from sb3_visgen.export.copying import policy_on_cpu
-from sb3_visgen.export.formats import find_exporter
+from sb3_visgen.export.formats import Exporter, find_exporter
 from sb3_visgen.export.inputs import make_inputs, observation_statistics
+from sb3_visgen.export.modules import module_export
 from sb3_visgen.export.network import AgentNetwork, Arrays
 from sb3_visgen.patching import patch
 from sb3_visgen.randomness import fork_global_rngs
@@ -33,7 +38,7 @@ class ExportResult:
     :param path: The file
     :param inputs: The shape of one row, and the type, of each input, in order
     :param outputs: The same for each output
-    :param difference: The largest difference from ``predict`` that the check found
+    :param difference: The largest difference from the agent that the check found
     """
 
     path: Path
@@ -42,7 +47,7 @@ class ExportResult:
     difference: float
 
     def __str__(self) -> str:
-        lines = [f"Saved {self.path}. It differs from `predict` by at most {self.difference:.1e} on random inputs."]
+        lines = [f"Saved {self.path}. It differs from the agent by at most {self.difference:.1e} on random inputs."]
         width = max(map(len, [*self.inputs, *self.outputs]))
         for title, signature in (("Inputs:", self.inputs), ("Outputs:", self.outputs)):
             lines.append(title)
@@ -78,12 +83,13 @@ def _exporting() -> Iterator[None]:
 
 
 def export_agent(
-    model: BaseAlgorithm,
+    model: Any,
     path: str | os.PathLike,
     *,
     vec_normalize: Normalization = None,
     channels_last: bool | None = None,
     drop_monte_carlo: bool = False,
+    example: Any = None,
 ) -> ExportResult:
     """
     Write a file that does what ``model.predict(deterministic=True)`` does, for any batch size, without SB3 or this package.
@@ -91,37 +97,60 @@ def export_agent(
     It takes observations as the env gives them, and returns actions that the env can take. The file is run on random inputs
     before it is kept, and an agent that it does not match is refused. See ``docs/deployment.md``.
 
-    :param model: Any algorithm of SB3, sb3-contrib or this package
+    :param model: Any algorithm of SB3, sb3-contrib or this package, or its policy. Or a ``torch.nn.Module``, or anything
+        else that ``robustify`` returns, whose file does what a call of it does.
     :param path: The file, whose suffix sets the format: ``.onnx``, ``.pt`` (TorchScript) or ``.pt2`` (``torch.export``)
     :param vec_normalize: The ``VecNormalize`` of training, its file, or ``"none"``. By default, that of the
         model's env.
     :param channels_last: Whether images of bytes come as (height, width, channels). By default, they come as the model's
         env gives them, or as in ``model.observation_space`` if it has no env.
     :param drop_monte_carlo: Export a policy that has ``mc_samples`` as if it had none, so that it acts on clean images
+    :param example: For a module that has no front end, a batch of observations: an array or a tensor, or a dict of them
     :return: The file's inputs and outputs, which print as a table
     """
-    if not isinstance(model, BaseAlgorithm):
-        raise ValueError(f"Only an algorithm, such as PPO, can be exported, not a {type(model).__name__}.")
-    check_torch_weights(model, "Exporting")
+    is_sb3 = isinstance(model, BaseAlgorithm | BasePolicy)
+    if is_sb3:
+        check_torch_weights(model, "Exporting")
+    elif not isinstance(model, nn.Module):
+        raise ValueError(f"Only an algorithm, a policy or a torch.nn.Module can be exported, not a {type(model).__name__}.")
     path = Path(path).expanduser()
     export = find_exporter(path)
-    policy = uncompiled(model.policy)
+    if is_sb3 and example is not None:
+        raise ValueError("`example` is for a module. SB3's agents know what they observe.")
+    if not is_sb3 and (vec_normalize is not None or channels_last is not None or drop_monte_carlo):
+        raise ValueError("`vec_normalize`, `channels_last` and `drop_monte_carlo` are for SB3's agents.")
+    check_writable(path)
+    if is_sb3:
+        make = _sb3_export(model, export, vec_normalize, channels_last, drop_monte_carlo)
+    else:
+        make = module_export(model, path, export, example)
+    with fork_global_rngs(0), _exporting():
+        try:
+            content, inputs, outputs, difference = make()
+        except Exception as error:  # The exporters raise many types.
+            raise ValueError(f"This {type(model).__name__} cannot be exported to {path.name}: {error}") from error
+    _write(content, path)
+    return ExportResult(path, _signature(inputs), _signature(outputs), difference)
+
+
+def _sb3_export(
+    model: Any, export: Exporter, vec_normalize: Normalization, channels_last: bool | None, drop_monte_carlo: bool
+) -> Callable[[], CheckedFile]:
+    """Check the arguments, and return what does the work."""
+    policy = uncompiled(policy_of(model))
     if getattr(policy, "mc_samples", 0) and not drop_monte_carlo:
         raise ValueError(
             "This policy acts by Monte Carlo inference, which is random and cannot be exported. To export an agent that acts "
             "on clean images, and may score less, pass `drop_monte_carlo=True` (in a command, --drop-monte-carlo)."
         )
-    check_writable(path)
     statistics = observation_statistics(model, vec_normalize)
     inputs = make_inputs(model, statistics, channels_last)
-    with fork_global_rngs(0), _exporting(), ExitStack() as stack:
-        if drop_monte_carlo:
-            stack.enter_context(patch(policy, "_predictor", None))
-        try:
+
+    def make() -> CheckedFile:
+        with patch(policy, "_predictor", None) if drop_monte_carlo else nullcontext():
             network = AgentNetwork(policy_on_cpu(policy), inputs)
-            content, run = export(network, tuple(map(th.tensor, network.example.values())))
+            content, run = export(network, network.example_tensors())
             difference = largest_difference(run, model, statistics, network)
-        except Exception as error:  # The exporters raise many types.
-            raise ValueError(f"This {type(model).__name__} cannot be exported to {path.name}: {error}") from error
-    _write(content, path)
-    return ExportResult(path, _signature(network.example), _signature(network.example_outputs), difference)
+        return CheckedFile(content, network.example, network.example_outputs, difference)
+
+    return make

@@ -7,21 +7,21 @@ All of it happens in memory. PyTorch's own writer aborts the process if the disk
 import io
 import logging
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 
-from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.export.network import Arrays, Network
 from sb3_visgen.patching import patch
+from sb3_visgen.robust.onnx_graph import require_onnx
 
 # From named inputs to the outputs, in order
 Runner = Callable[[Arrays], list[np.ndarray]]
 Tensors = tuple[th.Tensor, ...]
 
-_PRODUCER = "sb3_visgen"
+_PRODUCER, _OPSET = "sb3_visgen", 18
 
 
 class Exported(NamedTuple):
@@ -38,10 +38,20 @@ def _free_batch(example: Tensors) -> tuple[tuple[dict, ...]]:
     return (tuple({0: batch} for _ in example),)
 
 
-def _onnx(network: AgentNetwork, example: Tensors) -> Exported:
+def _traced_onnx(network: Network, example: Tensors) -> Any:
+    """``torch.export`` cannot look into TorchScript, and the older exporter can."""
     import onnx
-    import onnxruntime
 
+    names: dict[str, Any] = {"input_names": network.input_names, "output_names": network.output_names}
+    axes = {name: {0: "batch"} for name in (*network.input_names, *network.output_names)}
+    file: Any = io.BytesIO()
+    th.onnx.export(_trace(network, example), example, file, **names, dynamic_axes=axes, opset_version=_OPSET, dynamo=False)
+    return onnx.load_model_from_string(file.getvalue())
+
+
+def onnx_model(network: Network, example: Tensors) -> Any:
+    if any(isinstance(module, th.jit.ScriptModule) for module in network.modules()):
+        return _traced_onnx(network, example)
     # Without torchvision, this logger warns about each of that package's operators, though no agent uses them.
     with patch(logging.getLogger("torch.onnx._internal.exporter._registration"), "disabled", True):
         program = th.onnx.export(
@@ -49,7 +59,7 @@ def _onnx(network: AgentNetwork, example: Tensors) -> Exported:
             input_names=network.input_names,
             output_names=network.output_names,
             dynamic_shapes=_free_batch(example),
-            opset_version=18,
+            opset_version=_OPSET,
             dynamo=True,
             verbose=False,
         )
@@ -59,6 +69,13 @@ def _onnx(network: AgentNetwork, example: Tensors) -> Exported:
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
+    return model
+
+
+def onnx_file(model: Any) -> Exported:
+    import onnx
+    import onnxruntime
+
     model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.producer_name = _PRODUCER
     model.ClearField("producer_version")
@@ -67,8 +84,12 @@ def _onnx(network: AgentNetwork, example: Tensors) -> Exported:
     return Exported(content, lambda inputs: session.run(None, inputs))
 
 
+def _onnx(network: Network, example: Tensors) -> Exported:
+    return onnx_file(onnx_model(network, example))
+
+
 def is_our_onnx(path: Path) -> bool:
-    """Whether :func:`_onnx` has made this file."""
+    """Whether :func:`onnx_file` has made this file."""
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -87,29 +108,34 @@ class _Unreadable(th.Tensor):
     __bool__ = __int__ = __float__ = __index__ = __array__ = item = tolist = numpy = equal = allclose = _refuse
 
 
-def _torchscript(network: AgentNetwork, example: Tensors) -> Exported:
+def _trace(network: Network, example: Tensors) -> Any:
     # Tracing keeps the branch that the example takes, and the check's inputs may never take another.
     network(*(tensor.as_subclass(_Unreadable) for tensor in example))
+    return th.jit.trace(network, example, check_trace=False)
+
+
+def _torchscript(network: Network, example: Tensors) -> Exported:
     file = io.BytesIO()
     # Freezing drops the weights that acting does not use.
-    th.jit.save(th.jit.freeze(th.jit.trace(network, example, check_trace=False)), file)
+    th.jit.save(th.jit.freeze(_trace(network, example)), file)
     file.seek(0)
     return Exported(file.getvalue(), _as_runner(th.jit.load(file)))
 
 
-def _exported_program(network: AgentNetwork, example: Tensors) -> Exported:
+def _exported_program(network: Network, example: Tensors) -> Exported:
     file = io.BytesIO()
     th.export.save(th.export.export(network, example, dynamic_shapes=_free_batch(example)), file)
     file.seek(0)
     return Exported(file.getvalue(), _as_runner(th.export.load(file).module()))
 
 
+Exporter = Callable[[Network, Tensors], Exported]
 _EXPORTERS = {".onnx": _onnx, ".pt": _torchscript, ".pt2": _exported_program}
 
 
-def find_exporter(path: Path) -> Callable[[AgentNetwork, Tensors], Exported]:
+def find_exporter(path: Path) -> Exporter:
     if (suffix := path.suffix.lower()) not in _EXPORTERS:
         raise ValueError(f"The name {path.name} must end in .onnx, .pt (TorchScript) or .pt2 (torch.export).")
-    if suffix == ".onnx" and (missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]):
-        raise ImportError(f'Exporting to ONNX needs {", ".join(missing)}: pip install ".[export]" in the repository.')
+    if suffix == ".onnx":
+        require_onnx("Exporting to ONNX", "onnxscript")
     return _EXPORTERS[suffix]

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import nn
@@ -73,7 +72,7 @@ def _was_image(space: Any, normalize: VecNormalize | None) -> bool:
     return space == spaces.Box(-normalize.clip_obs, normalize.clip_obs, space.shape, np.float32)
 
 
-def observation_statistics(model: BaseAlgorithm, given: Normalization) -> VecNormalize | None:
+def observation_statistics(model: Any, given: Normalization) -> VecNormalize | None:
     """The given ``VecNormalize``, or else the model's own, if it normalises observations."""
     statistics = find_statistics(model, given)
     if statistics is None or not statistics.norm_obs:
@@ -91,12 +90,12 @@ def _normalized_keys(statistics: VecNormalize | None) -> list[str]:
     return [] if statistics is None else list(statistics.obs_rms) if isinstance(statistics.obs_rms, dict) else [ONLY_KEY]
 
 
-def make_inputs(model: BaseAlgorithm, statistics: VecNormalize | None, channels_last: bool | None) -> dict[str, Input]:
+def make_inputs(model: Any, statistics: VecNormalize | None, channels_last: bool | None) -> dict[str, Input]:
     entries: dict[str, Any] = space_entries(model.observation_space)
     normalizers = {key: statistics if key in _normalized_keys(statistics) else None for key in entries}
     transposed = []
     if channels_last is None:
-        for wrapper in layers(model.get_env()):
+        for wrapper in layers(getattr(model, "env", None)):
             if isinstance(wrapper, VecTransposeImage) and not wrapper.skip:
                 transposed += vars(wrapper).get("image_space_keys", [ONLY_KEY])
     elif channels_last:

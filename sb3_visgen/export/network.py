@@ -14,13 +14,40 @@ from sb3_visgen.observations.entries import ONLY_KEY
 
 Arrays = dict[str, np.ndarray]
 
+# How the name of an output begins that is a repaired image
+REPAIRED = "repaired_"
 _OWN_NAMES = {"action", "scores", "action_masks", "hidden", "cell", "episode_start", "next_hidden", "next_cell"}
 
 
-class AgentNetwork(nn.Module):
-    """
-    Takes the tensors named by ``input_names``, and returns those named by ``output_names``. Each has the batch first.
+class Network(nn.Module):
+    """Takes the tensors named by ``input_names``, and returns those named by ``output_names``. Each has the batch first."""
 
+    input_names: list[str]
+
+    def _act(self, *tensors: th.Tensor) -> dict[str, th.Tensor]:
+        raise NotImplementedError
+
+    def sample(self, n: int, rng: np.random.Generator) -> Arrays:
+        """A random batch of inputs."""
+        raise NotImplementedError
+
+    def _run_example(self) -> None:
+        """The last step of a constructor."""
+        # The exporters would take the size of a batch of one for fixed.
+        self.example = self.sample(3, np.random.default_rng(1))
+        outputs = self._act(*self.example_tensors())
+        self.example_outputs = {name: output.numpy() for name, output in outputs.items()}
+        self.output_names = list(outputs)
+
+    def example_tensors(self) -> tuple[th.Tensor, ...]:
+        return tuple(map(th.tensor, self.example.values()))
+
+    def forward(self, *tensors: th.Tensor) -> tuple[th.Tensor, ...]:
+        return tuple(self._act(*tensors).values())
+
+
+class AgentNetwork(Network):
+    """
     It acts through the policy's own ``_predict``, and so follows whatever a subclass overrides on the way.
 
     :param policy: A copy, which it may change
@@ -46,14 +73,7 @@ class AgentNetwork(nn.Module):
             self.input_names += ["action_masks"]
         if self.recurrent:
             self.input_names += ["hidden", "cell", "episode_start"]
-        # The exporters would take the size of a batch of one for fixed.
-        self.example = self.sample(3, np.random.default_rng(1))
-        outputs = self._act(*map(th.tensor, self.example.values()))
-        self.example_outputs = {name: output.numpy() for name, output in outputs.items()}
-        self.output_names = list(outputs)
-
-    def forward(self, *tensors: th.Tensor) -> tuple[th.Tensor, ...]:
-        return tuple(self._act(*tensors).values())
+        self._run_example()
 
     def _act(self, *tensors: th.Tensor) -> dict[str, th.Tensor]:
         policy, rest = self.policy, tensors[len(self.keys) :]
@@ -93,7 +113,6 @@ class AgentNetwork(nn.Module):
         return np.min([np.diff(np.sort(part), prepend=-np.inf)[:, -1] for part in parts], axis=0)
 
     def sample(self, n: int, rng: np.random.Generator) -> Arrays:
-        """A random batch of inputs."""
         arrays = [entry.sample(n, rng) for entry in self.inputs]  # type: ignore[operator]
         if self.masked:
             n_choices = sum(self.sizes) or 2 * spaces.flatdim(self.policy.action_space)

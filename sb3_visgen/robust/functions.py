@@ -18,14 +18,19 @@ from sb3_visgen.robust.results import read_result
 class FunctionWithFrontEnd(WithFrontEnd):
     """Takes arrays, and hands the function arrays of the same shapes and types."""
 
-    @th.no_grad()
     def forward(self, observations: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.agent(self.repaired(observations), *args, **kwargs)
+
+    @th.no_grad()
+    def repaired(self, observations: Any) -> Any:
+        """The observations as the function gets them."""
         entries, device = to_entries(observations), next(self.front_end.parameters()).device
-        given = {key: np.asarray(entries[key]) for key in self.front_end.image_keys}
-        batches = {key: self._as_batch(key, images) for key, images in given.items()}
-        for key, repaired in self.front_end(to_tensors(batches, device)).items():
-            entries[key] = to_dtype(repaired.cpu().numpy(), given[key].dtype).reshape(given[key].shape)
-        return self.agent(from_entries(entries, observations), *args, **kwargs)
+        for key, repair in zip(self.front_end.image_keys, self.front_end.repairs, strict=True):
+            if key in entries:  # The function may not need every camera that was recorded.
+                images = np.asarray(entries[key])
+                repaired = repair(to_tensors(self._as_batch(key, images), device).float())
+                entries[key] = to_dtype(repaired.cpu().numpy(), images.dtype).reshape(images.shape)
+        return from_entries(entries, observations)
 
     def _as_batch(self, key: str, images: np.ndarray) -> np.ndarray:
         """A function may also take single observations."""

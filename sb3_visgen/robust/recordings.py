@@ -50,6 +50,11 @@ def _held_out_lengths(lengths: np.ndarray) -> np.ndarray:
     return held
 
 
+def refuse_info_masks(mix: Mix) -> None:
+    if keys := list(mix.augmenter.masks_from_info):
+        raise ValueError(f"`mask={keys[0]!r}` is no key of the observation, and recordings have no `info` that could hold it.")
+
+
 class Recordings(FrameSource):
     """
     About a tenth of the observations are kept for :meth:`held_out`: whole episodes, or else the end of the longest.
@@ -73,8 +78,7 @@ class Recordings(FrameSource):
         return Batch(self.episodes.read(self._held_out.draw(n, window)))
 
     def connect(self, student: Agent, mix: Mix) -> None:
-        for key in mix.augmenter.masks_from_info:
-            raise ValueError(f"`mask={key!r}` is no key of the observation, and recordings have no `info` that could hold it.")
+        refuse_info_masks(mix)
         mix.augmenter.check(to_tensors(self.episodes.spread(N_EXAMINED), mix.device))
 
     def origin(self) -> dict[str, Any]:

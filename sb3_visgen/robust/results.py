@@ -23,14 +23,21 @@ def leaves(result: Any) -> Iterator[Any]:
         yield np.asarray(result)
 
 
-def _center(distribution: Distribution) -> th.Tensor:
-    """The deterministic action. A squashed Gaussian has no mean that torch knows."""
-    if isinstance(distribution, Independent):
-        return _center(distribution.base_dist)
-    if not isinstance(distribution, TransformedDistribution):
-        return distribution.mean
-    action = _center(distribution.base_dist)
-    for transform in distribution.transforms:
+def _inner(leaf: Any) -> Any:
+    return _inner(leaf.base_dist) if isinstance(leaf, Independent) else leaf
+
+
+def as_tensor(leaf: Any) -> th.Tensor:
+    """A distribution gives its log-probabilities if it is categorical, and else its deterministic action."""
+    leaf = _inner(leaf)
+    if isinstance(leaf, np.ndarray):
+        return th.tensor(leaf)
+    if isinstance(leaf, Categorical):
+        return leaf.logits
+    if not isinstance(leaf, TransformedDistribution):
+        return leaf.mean if isinstance(leaf, Distribution) else leaf
+    action = as_tensor(leaf.base_dist)  # A squashed Gaussian has no mean that torch knows.
+    for transform in leaf.transforms:
         action = transform(action)
     return action
 
@@ -40,14 +47,8 @@ def read_result(result: Any, n_rows: int, device: th.device) -> Outputs:
     first = next(leaves(result), None)
     if first is None:
         raise ValueError(f"it must return a tensor, an array or a distribution, but gave a {type(result).__name__}")
-    while isinstance(first, Independent):
-        first = first.base_dist
-    if isinstance(first, Categorical):
-        return Outputs(log_probs=_as_rows(first.logits, n_rows))
-    if isinstance(first, np.ndarray):
-        first = th.from_numpy(first.astype(np.float32))
-    action = _center(first) if isinstance(first, Distribution) else first
-    return Outputs(action=_as_rows(action, n_rows).to(device))
+    rows = _as_rows(as_tensor(first.astype(np.float32) if isinstance(first, np.ndarray) else first), n_rows).to(device)
+    return Outputs(log_probs=rows) if isinstance(_inner(first), Categorical) else Outputs(action=rows)
 
 
 def _as_rows(values: th.Tensor, n_rows: int) -> th.Tensor:

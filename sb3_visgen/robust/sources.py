@@ -15,6 +15,8 @@ from sb3_visgen.robust.seen_check import SeenCheck
 
 class Batch(NamedTuple):
     """
+    What a source gives.
+
     :param observations: An array or a tensor with a row for each observation, or a dict of them
     :param masks: Segmentations that an augmentation names and the observations lack, by key
     :param labels: What the original agent says about them, if the source has asked it already

@@ -8,7 +8,9 @@ from torch import nn
 from sb3_visgen.adapters.statistics import find_statistics
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.recorded.opening import open_episodes
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.agent import as_agent
+from tests.support.models import IMAGE
 
 QUICK = dict(gradient_steps=4, batch_size=8, n_states=40, n_eval_episodes=0, progress_bar=False)
 
@@ -28,6 +30,15 @@ def read_all(recordings, model=None, vec_normalize=None, n_states=1000, **layout
     statistics = find_statistics(agent and sb3_model(agent), vec_normalize)
     episodes, spec = open_episodes(recordings, agent, statistics, layout, n_states)
     return episodes.read(np.arange(len(episodes))), episodes.lengths.tolist(), spec
+
+
+def with_front_end(model, space=IMAGE, align=False):
+    """An untrained one, which changes each frame a lot. An SB3 model is changed in place."""
+    agent, spec = as_agent(model), ObservationSpec.infer(space)
+    agent.connect(spec)
+    agent = agent.with_front_end(spec, align)
+    agent.finish()
+    return agent.model
 
 
 def write_video(path, pictures, codec="mpeg4"):
