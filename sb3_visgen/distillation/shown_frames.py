@@ -14,7 +14,7 @@ from sb3_visgen.distillation.masks import stack_masks
 from sb3_visgen.distillation.raw_pixels import RawPixels
 from sb3_visgen.distillation.recorded.opening import open_episodes
 from sb3_visgen.distillation.recorded.reading import is_recorded
-from sb3_visgen.distillation.sources import DEFAULT_STATES, env_source
+from sb3_visgen.distillation.sources import env_source
 from sb3_visgen.distillation.teacher import current_infos
 from sb3_visgen.evaluation.playing import open_matching_env, preserve_training_state
 from sb3_visgen.observations.entries import count_rows, take_rows
@@ -25,6 +25,8 @@ from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.recordings import refuse_info_masks
 
 _STEPS_BETWEEN = 15
+# So many are decoded for each that is shown, so that its stack is likely to be full.
+_DECODED_PER_FRAME = 100
 
 MakeMix = Callable[[ObservationSpec], Mix]
 
@@ -38,7 +40,7 @@ def shown_frames(
         return _played(frames, model if hasattr(model, "predict") else None, make_mix, vec_normalize, layout, n, seed)
     agent = None if model is None else as_agent(model)
     statistics = find_statistics(agent and sb3_model(agent), vec_normalize)
-    episodes, spec = open_episodes(frames, agent, statistics, layout, DEFAULT_STATES)
+    episodes, spec = open_episodes(frames, agent, statistics, layout, _DECODED_PER_FRAME * n)
     mix, batch = make_mix(spec), episodes.spread(n)
     refuse_info_masks(mix)
     return mix, [Batch(take_rows(batch, [row])) for row in range(count_rows(batch))]

@@ -26,8 +26,6 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.recordings import Recordings
 
-DEFAULT_STATES = 20_000
-
 
 @dataclass
 class SourceOptions:

@@ -51,7 +51,7 @@ class _ModuleNetwork(_SampledNetwork):
         """They keep the keys of a dict. Any others are numbered."""
         floats = {name: tensor.to(th.float32, copy=True) for name, tensor in inputs.items()}
         result = module(floats if self._takes_dict else floats[ONLY_KEY])
-        outputs = {}
+        outputs: dict[str, th.Tensor] = {}
         for key, part in result.items() if isinstance(result, Mapping) else [("output", result)]:
             name, tensors = f"output_{key}" if key in inputs else str(key), list(map(as_tensor, leaves(part)))
             outputs |= {name if len(tensors) == 1 else f"{name}_{index}": tensor for index, tensor in enumerate(tensors)}

@@ -108,19 +108,31 @@ def _open_video(path: Path) -> Iterator[Any]:
         yield container
 
 
-def count_frames(path: Path) -> int:
-    """Without decoding any. Not every format states the number."""
+def frame_times(path: Path) -> list[int]:
+    """When each frame of a video is shown, in the file's own unit. None is decoded."""
     with _open_video(path) as container:
-        return container.streams.video[0].frames or sum(packet.size > 0 for packet in container.demux(video=0))
+        packets = (packet for packet in container.demux(video=0) if packet.size)
+        times = sorted((packet.dts or 0) if packet.pts is None else packet.pts for packet in packets)
+        if not times:
+            raise ValueError("it has no frames")
+        return times
 
 
-def read_video(path: Path, size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
-    """Upright RGB frames, resized to any height and width. One frame is in memory at a time."""
+def read_video(path: Path, size: tuple[int, int] | None = None, start: int | None = None) -> Iterator[np.ndarray]:
+    """
+    Upright RGB frames. One is in memory at a time.
+
+    :param size: The height and width to resize them to
+    :param start: One of the :func:`frame_times`, at which to begin
+    """
     with _open_video(path) as container:
+        if start is not None:
+            container.seek(start, stream=container.streams.video[0])
         frame = None
         for frame in container.decode(video=0):
-            yield _upright(frame, size)
-        if frame is None:
+            if start is None or frame.pts is None or frame.pts >= start:
+                yield _upright(frame, size)
+        if frame is None and start is None:
             raise ValueError("it has no frames")
 
 

@@ -285,17 +285,40 @@ def test_footage_takes_the_agents_size_grey_and_stack(footage):
     np.testing.assert_allclose(floats[5, 10, 3], [100 / 255, 0, 200 / 255], atol=0.03)
 
 
-def test_footage_past_the_limit_is_thinned_out_or_refused(tmp_path):
-    for index in range(4):
-        write_video(tmp_path / "videos" / f"{index}.mp4", colored(5))
-    assert read_all(tmp_path / "videos", n_states=12)[1] == [5, 5]
-    with pytest.raises(ValueError, match=r"0.mp4 has 5 frames, and at most `n_states=4`"):
-        read_all(tmp_path / "videos", n_states=4)
-    for index, picture in enumerate(colored(8)):
-        Image.fromarray(picture).save(tmp_path / f"{index}.png")
-    assert read_all(sorted(tmp_path.glob("*.png")), n_states=4)[1] == [4]
+@pytest.mark.parametrize("name", ["a.mp4", "a.mov", "a.mkv", "a.webm", "a.avi", "a.mpg", "photos"])
+def test_long_footage_is_thinned_out_in_runs(name, tmp_path):
+    """Each frame shows its number in binary."""
+    bits = (np.arange(200)[:, None] >> np.arange(8)) % 2
+    pictures = np.tile((255 * bits).astype(np.uint8).repeat(8, axis=1)[:, None, :, None], (1, 32, 1, 3))
+    if name == "photos":
+        (tmp_path / name).mkdir()
+        for index, picture in enumerate(pictures):
+            Image.fromarray(picture).save(tmp_path / name / f"{index}.png")
+    else:
+        write_video(tmp_path / name, pictures, {"a.webm": "libvpx", "a.mpg": "mpeg2video"}.get(name, "libx264"))
+
+    def numbers(n_states):
+        observations, lengths, _ = read_all(tmp_path / name, n_states=n_states)
+        return np.split((observations[:, 16, 4::8, 0] > 127) @ 2 ** np.arange(8), np.cumsum(lengths)[:-1])
+
+    assert np.array_equal(numbers(200), [np.arange(200)])
+    runs = numbers(50)
+    assert all((np.diff(run) == 1).all() for run in runs)
+    kept = np.concatenate(runs)
+    assert 40 <= len(set(kept)) <= len(kept) <= 50 and kept.min() < 50 and kept.max() > 150
+
+
+def test_footage_that_does_not_fit_is_refused(tmp_path, monkeypatch):
+    write_video(tmp_path / "a.mp4", colored(3))
+    write_video(tmp_path / "b.mp4", colored(3)[:, :32])
+    with pytest.raises(ValueError, match="b.mp4 has a frame of 64x32 pixels, but the first of the recordings has 64x48"):
+        read_all(tmp_path)
+    Image.fromarray(colored(1)[0]).save(tmp_path / "thumbnail.png")
     with pytest.raises(ValueError, match="of one kind"):
         read_all(tmp_path)
+    monkeypatch.setattr("sb3_visgen.distillation.recorded.limit.free_memory", lambda: 1000)
+    with pytest.raises(MemoryError, match="Lower `n_states`"):
+        read_all(tmp_path / "a.mp4")
 
 
 @pytest.mark.parametrize("value_range", [(0, 1), (0, 255), (-1, 1)])

@@ -1,9 +1,9 @@
 """Recordings in videos and photos. They have no layout of their own, so they take the agent's."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -14,27 +14,59 @@ from sb3_visgen.observations.entries import space_entries, to_dtype
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.episodes import Episodes
-from sb3_visgen.storage.media import VIDEO_SUFFIXES, count_frames, read_photo, read_video
+from sb3_visgen.storage.media import VIDEO_SUFFIXES, frame_times, read_photo, read_video
 
-# Photos that are too many are thinned out in runs of this length, within which a frame stack still finds its frames.
-_PHOTOS_PER_RUN = 200
+# Footage that is too long is thinned out in runs, within which a frame stack still finds its frames.
+_MAX_RUN_LENGTH, _MIN_RUNS = 200, 10
 # No photo is shrunk for this side.
 _ANY_SIDE = 10**6
 
-
-def _is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+Size = tuple[int, int] | None
 
 
-def _frames(files: Sequence[Path], size: tuple[int, int] | None) -> Iterator[np.ndarray]:
-    """:param size: A height and a width, or None for that of each file"""
-    for path in files:
-        if _is_video(path):
-            yield from read_video(path, size)
-        elif size is None:
-            yield np.asarray(read_photo(path, _ANY_SIDE))
-        else:
-            yield np.asarray(read_photo(path, 2 * max(size)).resize(size[::-1], Image.Resampling.BILINEAR))
+class _Run(NamedTuple):
+    """
+    Successive frames.
+
+    :param place: A video, or a folder of photos
+    :param items: The time of each frame, or its photo
+    :param is_first: Whether the video begins with them
+    """
+
+    place: Path
+    items: Sequence[Any]
+    is_first: bool = True
+
+    def frames(self, size: Size) -> Iterator[np.ndarray]:
+        """:param size: A height and a width, or None for that of each file"""
+        if isinstance(self.items[0], Path):
+            return (_photo(path, size) for path in self.items)
+        return itertools.islice(read_video(self.place, size, None if self.is_first else self.items[0]), len(self.items))
+
+
+def _photo(path: Path, size: Size) -> np.ndarray:
+    if size is None:
+        return np.asarray(read_photo(path, _ANY_SIDE))
+    return np.asarray(read_photo(path, 2 * max(size)).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def _runs(files: Sequence[Path], n_states: int) -> list[_Run]:
+    """One for each video or folder of photos, or shorter ones if those have too many frames."""
+    if files[0].suffix.lower() in VIDEO_SUFFIXES:
+        runs = [_Run(path, frame_times(path)) for path in files]
+    else:
+        folders: dict[Path, list[Path]] = {}
+        for path in files:
+            folders.setdefault(path.parent, []).append(path)
+        runs = [_Run(folder, photos) for folder, photos in folders.items()]
+    if sum(len(run.items) for run in runs) <= n_states:
+        return runs
+    length = min(max(n_states // _MIN_RUNS, 1), _MAX_RUN_LENGTH)
+    return [
+        _Run(run.place, run.items[start : start + length], start == 0)
+        for run in runs
+        for start in range(0, len(run.items), length)
+    ]
 
 
 def _own_image(spec: ObservationSpec) -> ImageSpec:
@@ -51,7 +83,7 @@ def _own_image(spec: ObservationSpec) -> ImageSpec:
 def _described_image(first: np.ndarray, layout: Mapping[str, Any]) -> ImageSpec:
     """For an agent that does not tell: frames as they are decoded, unless the user's options describe others."""
     decoded = spaces.Box(0, 255, first.shape, np.uint8)
-    described = _own_image(ObservationSpec.infer(decoded, **{**layout, "channels_first": False, "frame_channels": None}))
+    described = ImageSpec.infer(decoded, False, value_range=layout.get("value_range"))
     channels_first, n_colors = bool(layout.get("channels_first")), 1 if layout.get("frame_channels") == 1 else 3
     shape = (n_colors, *first.shape[:2]) if channels_first else (*first.shape[:2], n_colors)
     black, white = described.color_range()
@@ -59,13 +91,13 @@ def _described_image(first: np.ndarray, layout: Mapping[str, Any]) -> ImageSpec:
     return ImageSpec.infer(space, channels_first, n_colors)
 
 
-def _decode(frames: Iterable[np.ndarray], n_frames: int, image: ImageSpec, name: str) -> np.ndarray:
+def _decode(run: _Run, size: Size, image: ImageSpec) -> np.ndarray:
     """As bytes of (frames, height, width, colours)."""
-    decoded, n_decoded = np.empty((n_frames, image.height, image.width, image.n_colors), np.uint8), 0
-    for n_decoded, frame in enumerate(itertools.islice(frames, n_frames), start=1):
+    decoded, n_decoded = np.empty((len(run.items), image.height, image.width, image.n_colors), np.uint8), 0
+    for n_decoded, frame in enumerate(run.frames(size), start=1):
         if frame.shape[:2] != decoded.shape[1:3]:
             raise ValueError(
-                f"{name} has a frame of {frame.shape[1]}x{frame.shape[0]} pixels, but the first of the recordings has "
+                f"{run.place} has a frame of {frame.shape[1]}x{frame.shape[0]} pixels, but the first of the recordings has "
                 f"{image.width}x{image.height}. Give them all the size that the agent takes."
             )
         decoded[n_decoded - 1] = frame if image.n_colors == 3 else np.asarray(Image.fromarray(frame).convert("L"))[..., None]
@@ -90,28 +122,15 @@ def _as_single_frames(decoded: np.ndarray, image: ImageSpec, as_dict: bool) -> E
     return Episodes(read, np.array([len(decoded)]))
 
 
-def _runs(files: Sequence[Path], n_states: int) -> list[list[Path]]:
-    """The files of each episode: a video, or the photos of a folder."""
-    if _is_video(files[0]):
-        return [[path] for path in files]
-    folders: dict[Path, list[Path]] = {}
-    for path in files:
-        folders.setdefault(path.parent, []).append(path)
-    length = len(files) if len(files) <= n_states else min(_PHOTOS_PER_RUN, n_states)
-    return [photos[start : start + length] for photos in folders.values() for start in range(0, len(photos), length)]
-
-
 def from_footage(files: Sequence[Path], spec: ObservationSpec | None, layout: Mapping[str, Any], n_states: int) -> Episodes:
     """
     :param files: Videos, or photos in their order
     :param spec: What the agent observes, if it knows. The frames are then stretched to its size.
     """
-    image = _described_image(next(_frames(files, None)), layout) if spec is None else _own_image(spec)
-    size = None if spec is None else (image.height, image.width)
     runs = _runs(files, n_states)
-    names = [str(run[0] if _is_video(run[0]) else run[0].parent) for run in runs]
-    lengths = [count_frames(run[0]) if _is_video(run[0]) else len(run) for run in runs]
-    chosen = choose_episodes(lengths, names, n_states, image.height * image.width * image.n_colors)
-    decoded = [_decode(_frames(runs[index], size), lengths[index], image, names[index]) for index in chosen]
+    image = _described_image(next(runs[0].frames(None)), layout) if spec is None else _own_image(spec)
+    size = None if spec is None else (image.height, image.width)
+    chosen = choose_episodes([len(run.items) for run in runs], n_states, image.height * image.width * image.n_colors)
+    decoded = [_decode(runs[index], size, image) for index in chosen]
     as_dict = spec is not None and isinstance(spec.space, spaces.Dict)
-    return Episodes.join([_as_single_frames(frames, image, as_dict) for frames in decoded])
+    return Episodes.join([_as_single_frames(frames, image, as_dict) for frames in decoded if len(frames)])

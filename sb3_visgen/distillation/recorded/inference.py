@@ -50,7 +50,7 @@ def _image_space(values: np.ndarray) -> spaces.Box:
     if values.dtype == np.uint8 or not finite.size:
         return widest
     low, high = _usual_range(finite.min(), finite.max()) or (0 if finite.min() >= 0 else -np.inf, np.inf)
-    return spaces.Box(max(low, widest.low.min()), min(high, widest.high.max()), values.shape[1:], widest.dtype)  # type: ignore[arg-type]
+    return spaces.Box(max(low, widest.low.min()), min(high, widest.high.max()), values.shape[1:], widest.dtype)
 
 
 def _with_range(image: ImageSpec, values: np.ndarray) -> ImageSpec:

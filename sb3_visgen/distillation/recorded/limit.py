@@ -6,20 +6,15 @@ import numpy as np
 import psutil
 
 
-def choose_episodes(lengths: Sequence[int], names: Sequence[str], n_states: int, bytes_each: int) -> list[int]:
+def choose_episodes(lengths: Sequence[int], n_states: int, bytes_each: int) -> list[int]:
     """
-    The indices of whole episodes from all over, which have at most ``n_states`` observations together.
+    The indices of whole episodes from all over, which have at most ``n_states`` observations unless they are one.
 
     :param bytes_each: The size of one observation
     """
-    if max(lengths) > n_states:
-        raise ValueError(
-            f"{names[int(np.argmax(lengths))]} has {max(lengths):,} frames, and at most `n_states={n_states}` are decoded. "
-            f"Cut it, or raise `n_states`: all of it takes {max(lengths) * bytes_each / 1e9:.1f} GB."
-        )
     chosen, total = [], 0
     for index in np.random.default_rng(0).permutation(len(lengths)).tolist():
-        if total + lengths[index] <= n_states:
+        if total + lengths[index] <= n_states or not chosen:
             chosen.append(index)
             total += lengths[index]
     if total * bytes_each > (free := psutil.virtual_memory().available):

@@ -42,5 +42,5 @@ def from_dataset(dataset: Any, n_states: int) -> Episodes:
     # An episode has the observation after its last step too.
     lengths = [int(metadata["total_steps"]) + 1 for metadata in dataset.storage.get_episode_metadata(ids)]
     bytes_each = sum(entry[0].nbytes for entry in to_entries(arrays_of(dataset[0])).values())
-    chosen = choose_episodes(lengths, [f"Episode {number}" for number in ids], n_states, bytes_each)
+    chosen = choose_episodes(lengths, n_states, bytes_each)
     return Episodes.join([one_episode(arrays_of(episode)) for episode in dataset.iterate_episodes(ids[chosen])])
