@@ -88,9 +88,7 @@ def _is_episode(item: Any, space: spaces.Space | None) -> bool:
     known = [] if space is None else [sorted(space_entries(space)[key].shape or ()) for key in find_image_keys(space)]
     if any(sorted(shape) in known for shape in shapes):
         return False
-    if any(sorted(shape[1:]) in known for shape in shapes):
-        return True
-    # No stack is as deep as an image is wide.
+    # No stack is as deep as an image is wide. A shorter first axis may also count the envs of a VecEnv.
     return any(sum(side >= MIN_IMAGE_SIDE for side in shape[1:]) >= 2 and shape[0] > MIN_IMAGE_SIDE for shape in shapes)
 
 

@@ -53,7 +53,10 @@ def _find_fit(key: str, given: Shape, wanted: Shape, image: ImageSpec | None) ->
         fit = fit and fit._replace(transposed=True)
     mismatch = f"The agent observes {key!r} in the shape {wanted}, but each recorded observation has {given}."
     if fit is None:
-        raise ValueError(f"{mismatch} Record what the agent's env gives, at its size, with one observation in each row.")
+        raise ValueError(
+            f"{mismatch} Record what the agent's env gives, at its size, with one observation in each row. "
+            "Of a VecEnv, pass each env's observations apart."
+        )
     if image is not None and fit.n_frames not in (1, image.n_frames):
         raise ValueError(
             f"{mismatch} The agent's frames seem to have {image.frame_channels} channels each, and the recorded ones have "
