@@ -15,7 +15,7 @@ baseline:
 robust:
   title: a second pass on changed images
   algorithms: [ppo, dqn, sac, drqv2, reduced/ppo, reduced/drqv2, soap/drqv2]
-  callbacks: {RobustTrainingCallback: {}}
+  callbacks: {RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}
 
 # CrossNorm and SelfNorm, and their ablations
 

@@ -15,7 +15,7 @@ default: &default
   n_steps: 3
   exploration_steps: 100_000
   augmentation: shift
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # 500k frames
 VisGen/DMC-cartpole-swingup-v0: &dmc

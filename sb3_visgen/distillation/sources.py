@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
+from sb3_visgen.adapters.frame_stacks import keep_frame_channels
 from sb3_visgen.adapters.specs import acting_spec
 from sb3_visgen.adapters.statistics import Normalization, find_statistics, keep_statistics
 from sb3_visgen.checks import as_count
@@ -130,6 +131,8 @@ def _open_env(env: Any, teacher: Agent, student: Agent, options: SourceOptions) 
             teacher_env = match_teacher(view or venv, sb3_model(teacher), options.vec_normalize)
         spec = acting_spec(model, venv, options.layout)
         _record(student, describe_env(venv), unwrap_vec_normalize(venv))
+        if model is not None:
+            keep_frame_channels(model, venv)
         yield EnvFrames(teacher, spec, venv, teacher_env, view, made_from, options.n_states, options.seed), spec
 
 

@@ -60,6 +60,16 @@ def _predict(model: Any, statistics: VecNormalize | None, network: AgentNetwork,
     return outputs
 
 
+def _excuse_rounding(actual: Arrays, expected: Arrays, network: AgentNetwork) -> None:
+    """Make both sides agree on scores that rule an action out, and on the action wherever rounding may tip a tie."""
+    for outputs in (actual, expected):
+        outputs["scores"] = np.maximum(outputs["scores"], _RULED_OUT)
+    is_allowed = expected["scores"] > _RULED_OUT
+    rounding = np.abs(actual["scores"] - expected["scores"])[is_allowed].max(initial=0)
+    tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
+    expected["action"][tied] = actual["action"][tied]
+
+
 def largest_difference(run: Runner, model: Any, statistics: VecNormalize | None, network: AgentNetwork) -> float:
     """Over all outputs for random inputs. It raises if that is more than rounding explains."""
     rng, largest = np.random.default_rng(0), 0.0
@@ -69,12 +79,7 @@ def largest_difference(run: Runner, model: Any, statistics: VecNormalize | None,
         expected = _predict(model, statistics, network, inputs)
         _check_shapes(actual, expected, n)
         if "scores" in expected:
-            # A policy may rule an action out with a score of minus infinity.
-            actual["scores"], expected["scores"] = (np.maximum(side["scores"], _RULED_OUT) for side in (actual, expected))
-            # Rounding may tip a tie either way.
-            rounding = np.abs(actual["scores"] - expected["scores"])[expected["scores"] > _RULED_OUT].max(initial=0)
-            tied = network.margins(expected["scores"]) <= 2 * rounding + 1e-6
-            expected["action"][tied] = actual["action"][tied]
+            _excuse_rounding(actual, expected, network)
         largest = max(largest, _difference(actual, expected))
     return largest
 

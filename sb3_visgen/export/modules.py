@@ -34,7 +34,7 @@ class _SampledNetwork(Network):
         self.boxes, self.input_names = dict(boxes), list(boxes)
 
     def sample(self, n: int, rng: np.random.Generator) -> Arrays:
-        return {name: Input(box, False, None, name).sample(n, rng) for name, box in self.boxes.items()}
+        return {name: Input(box, False, None).sample(n, rng) for name, box in self.boxes.items()}
 
 
 class _ModuleNetwork(_SampledNetwork):

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from sb3_visgen.checks import as_count, as_number, own_arguments
 from sb3_visgen.devices import is_traced
 from sb3_visgen.extractors.encoder import ImageEncoder
 from sb3_visgen.extractors.growth import CNSNGrowth, RandomizationGrowth
-from sb3_visgen.extractors.layout import ImageLayout
 from sb3_visgen.extractors.options import (
     PUBLISHED_CNSN,
     PUBLISHED_RANDOMIZATION,
@@ -38,9 +37,28 @@ from sb3_visgen.observations.image import ValueRange
 from sb3_visgen.observations.options import layout_options
 from sb3_visgen.observations.spec import MIN_IMAGE_SIDE, ObservationSpec
 from sb3_visgen.patching import eval_mode
-from sb3_visgen.randomness import RandomStream, fork_global_rngs
+from sb3_visgen.randomness import RandomStream, fork_global_rngs, notice_seeding
 
 Observations = th.Tensor | dict[str, th.Tensor]
+
+
+@dataclass
+class _ReferencePass:
+    """
+    A training pass without gradient, whose noise later passes over the same batch repeat.
+
+    :param seed: Of its noise
+    :param is_compared: Whether a pass with gradient has repeated it, as TRPO's objective does
+    """
+
+    batch: dict[str, th.Tensor]
+    seed: int
+    is_compared: bool = False
+
+    def is_repeated_by(self, batch: dict[str, th.Tensor]) -> bool:
+        if not (self.is_compared or th.is_grad_enabled()):
+            return False
+        return all(th.equal(batch[key], self.batch[key]) for key in batch)
 
 
 def _refuse_without_kernels(grad: th.Tensor) -> None:
@@ -59,6 +77,21 @@ def _warn_of_small_images(vectors: Mapping[str, spaces.Space], wants_backbone: b
                 "`image_keys` to a list without it.",
                 stacklevel=3,
             )
+
+
+def _warn_of_transposed_images(observed: ObservationSpec) -> None:
+    for key in transposed_keys(observed.space):
+        if key in observed.images and not observed.images[key].channels_first:
+            warnings.warn(f"SB3 has put the channels of {key!r} first. Leave `channels_first` out for it.", stacklevel=3)
+
+
+def _make_encoders(observed: ObservationSpec, options: EncoderOptions, rng: np.random.Generator) -> list[ImageEncoder]:
+    # On the input, the random layer changes colours. Without any, it can only be meant for what there is.
+    randomizes_input = options.randomization is not None and options.randomization.position == 0
+    colorless_options = options
+    if randomizes_input and observed.color_images:
+        colorless_options = replace(options, randomization=None)
+    return [ImageEncoder(image, options if image.n_colors else colorless_options, rng) for image in observed.images.values()]
 
 
 class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
@@ -103,10 +136,10 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
     # Set while something draws the kernels of the random layer
     kernels_are_drawn = False
     _stream: RandomStream | None = None
+    _perturbs_training = False
     # Whether a pass has had a gradient since the last call of `train`
     _is_updating = False
-    # The last training pass, if later ones may have to repeat it: its batch, its noise, and whether one has had a gradient
-    _reference: tuple[dict[str, th.Tensor], int, bool] | None = None
+    _reference_pass: _ReferencePass | None = None
 
     def __init__(
         self,
@@ -156,26 +189,20 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
             )
         self._stream = RandomStream("extractor")
         rng = self._stream.rng
-        layout = layout_options(locals())
-        observed = ObservationSpec.infer(observation_space, **layout)
+        observed = ObservationSpec.infer(observation_space, **layout_options(locals()))
         self.augmenter = ObservationAugmenter(observed, augmentation, rng, scaled=True, may_crop=True)
-        entries = space_entries(self.augmenter.output_space)
-        shapes = ObservationSpec.infer(self.augmenter.output_space, **layout).images
-        self._image_keys = list(shapes)
-        self._vector_keys = [key for key in entries if key not in shapes]
+        augmented = observed.for_space(self.augmenter.output_space)
+        entries = space_entries(augmented.space)
+        self._image_keys = list(augmented.images)
+        self._vector_keys = [key for key in entries if key not in augmented.images]
         vector_dim = sum(int(get_flattened_obs_dim(entries[key])) for key in self._vector_keys)
 
-        if turned := [key for key in transposed_keys(observation_space) if key in shapes and not shapes[key].channels_first]:
-            warnings.warn(f"SB3 has put the channels of {turned[0]!r} first. Leave `channels_first` out for it.", stacklevel=2)
+        _warn_of_transposed_images(observed)
         if image_keys is None:
-            _warn_of_small_images({key: entries[key] for key in self._vector_keys}, backbone != "nature" and not shapes)
+            vectors = {key: entries[key] for key in self._vector_keys}
+            _warn_of_small_images(vectors, wants_backbone=backbone != "nature" and not augmented.images)
 
-        # On the input, the random layer changes colours. Without any, it can only be meant for what there is.
-        on_colors = options.randomization and not options.randomization.position and any(x.n_colors for x in shapes.values())
-        colorless = replace(options, randomization=None) if on_colors else options
-        encoders = [
-            ImageEncoder(ImageLayout(shape), options if shape.n_colors else colorless, rng) for shape in shapes.values()
-        ]
+        encoders = _make_encoders(augmented, options, rng)
         # A list, as Dict keys may hold dots or be names that modules reserve.
         self.encoders = nn.ModuleList(encoders)
         self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
@@ -218,7 +245,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         if self._has_random_layer and features.requires_grad and not self.kernels_are_drawn:
             features.register_hook(_refuse_without_kernels)
         # Passes that are compared with each other must share their strength, as they do their noise.
-        return self._counted(features) if self._reference is None else features
+        return self._counted(features) if self._reference_pass is None else features
 
     def _counted(self, features: th.Tensor) -> th.Tensor:
         if self.cnsn_growth is not None and features.requires_grad:
@@ -226,7 +253,10 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         return features
 
     def train(self, mode: bool = True) -> "VisGenExtractor":
-        self._reference, self._is_updating = None, False
+        self._reference_pass, self._is_updating = None, False
+        # Rollouts and updates begin with this call, before they draw. Each `predict` makes it too, and is spared the time.
+        if self._perturbs_training and (mode or self.training):
+            notice_seeding()
         return super().train(mode)
 
     def _noise_for(self, observations: Observations) -> AbstractContextManager[None]:
@@ -235,24 +265,25 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         That is how TRPO and its like measure their step: they compare several passes over one batch.
 
         Any other pass without gradient in the middle of an update is a target, as in SAC and TD3, and runs in eval mode.
+        Stock algorithms tell an extractor nothing about a pass, so its batch and the gradient mode are all there is to go by.
         """
         batch = to_entries(observations)
         if self._stream is None or not self._perturbs_training or is_traced(next(iter(batch.values())).device):
             return nullcontext()
         self._stream.follow_seed()
         rng = self._stream.rng
-        earlier, seed, compared = self._reference or ({}, 0, False)
-        if earlier and (compared or th.is_grad_enabled()) and all(th.equal(batch[key], earlier[key]) for key in batch):
-            self._reference = earlier, seed, True
+        reference = self._reference_pass
+        if reference is not None and reference.is_repeated_by(batch):
+            reference.is_compared = True
         elif th.is_grad_enabled():
-            self._reference, self._is_updating = None, True
+            self._reference_pass, self._is_updating = None, True
             return nullcontext()
         elif self._is_updating:
             return eval_mode(self)
         else:
-            self._reference = batch, (seed := int(rng.integers(2**62))), False
-        rng.bit_generator.state = np.random.default_rng(seed).bit_generator.state
-        return fork_global_rngs(seed)  # For dropout, and for users' layers
+            reference = self._reference_pass = _ReferencePass(batch, seed=int(rng.integers(2**62)))
+        rng.bit_generator.state = np.random.default_rng(reference.seed).bit_generator.state
+        return fork_global_rngs(reference.seed)  # For dropout, and for users' layers
 
     def encode(self, observations: Observations) -> th.Tensor:
         """The part of ``forward`` that can be compiled."""

@@ -10,7 +10,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes
+from sb3_visgen.observations.entries import space_shapes, with_entries
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.front_end import FrontEnd, FrontEndSite, WithFrontEnd
@@ -92,7 +92,7 @@ class Agent(ABC):
 
     def with_front_end(self, spec: ObservationSpec, align: bool) -> "Agent":
         """The same agent behind a new front end. This one may be changed to that end."""
-        seen = as_seen(spec)
+        seen = seen_spec(spec)
         model = self.wrapper_class(FrontEnd(seen.color_images, align).to(self.device), self.model, seen)
         behind = _BehindFrontEnd(model, self)
         behind.front_end = behind.find_front_end()
@@ -114,15 +114,11 @@ def leave_training_mode(network: nn.Module) -> None:
         module.training = False
 
 
-def as_seen(spec: ObservationSpec) -> ObservationSpec:
+def seen_spec(spec: ObservationSpec) -> ObservationSpec:
     """The same observations in the agent's units, in which standardised entries are floats within their cut-off."""
-    entries, images = space_entries(spec.space), dict(spec.images)
-    for key, terms in spec.standardized.items():
-        entries[key] = box = spaces.Box(-terms.clip, terms.clip, terms.mean.shape)
-        if key in images:
-            images[key] = replace(images[key], space=box, value_range=None)
-    space = spaces.Dict(list(entries.items())) if isinstance(spec.space, spaces.Dict) else entries[ONLY_KEY]
-    return ObservationSpec(space, images)
+    boxes = {key: spaces.Box(-terms.clip, terms.clip, terms.mean.shape) for key, terms in spec.standardized.items()}
+    images = {key: replace(spec.images[key], space=box, value_range=None) for key, box in boxes.items() if key in spec.images}
+    return ObservationSpec(with_entries(spec.space, boxes), spec.images | images)
 
 
 def register_agent(model_class: type) -> Callable[[AgentClass], AgentClass]:

@@ -8,7 +8,7 @@ from torch import nn
 
 from sb3_visgen.observations.entries import count_rows, from_entries, space_entries, to_dtype, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
-from sb3_visgen.robust.agent import Agent, as_seen, register_agent
+from sb3_visgen.robust.agent import Agent, register_agent, seen_spec
 from sb3_visgen.robust.front_end import WithFrontEnd
 from sb3_visgen.robust.outputs import Context, Outputs
 from sb3_visgen.robust.probe import probe_gradient
@@ -67,7 +67,7 @@ class FunctionAgent(Agent):
         return self._network
 
     def connect(self, spec: ObservationSpec) -> None:
-        self._dtypes = {key: entry.dtype for key, entry in space_entries(as_seen(spec).space).items()}
+        self._dtypes = {key: entry.dtype for key, entry in space_entries(seen_spec(spec).space).items()}
         probe_gradient(self, spec, "agent")
 
     def clone(self) -> Agent:

@@ -77,7 +77,7 @@ class Recordings(FrameSource):
     def held_out(self, n: int, window: int) -> Batch:
         return Batch(self.episodes.read(self._held_out.draw(n, window)))
 
-    def connect(self, student: Agent, mix: Mix) -> None:
+    def connect(self, student: Agent, mix: Mix, n_states: int) -> None:
         refuse_info_masks(mix)
         mix.augmenter.check(to_tensors(self.episodes.spread(N_EXAMINED), mix.device))
 

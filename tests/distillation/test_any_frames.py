@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from sb3_visgen import FrameStackReplayBuffer, robustify
 from sb3_visgen.observations.entries import take_rows, to_entries
-from tests.support.models import IMAGE, NoiseEnv, noise_envs
+from tests.support.models import IMAGE, NoiseEnv, Probe, noise_envs
 from tests.support.recordings import QUICK, Net, frames, numbered, read_all, write_video
 
 LAST = spaces.Box(0, 255, (36, 40, 3), np.uint8)
@@ -380,6 +380,32 @@ def test_bad_files_are_named(tmp_path):
             robustify(Net(), tmp_path / name, **QUICK)
     with pytest.raises(ValueError, match="Record its observations as arrays"):
         robustify(ppo(CAMERA_AND_STATE), write_video(tmp_path / "lab.mp4", colored(3)), **QUICK)
+
+
+def test_a_stopped_run_goes_on_only_from_the_same_recordings(tmp_path):
+    def press_ctrl_c(model):
+        raise KeyboardInterrupt
+
+    model, options = ppo(IMAGE), QUICK | {"save_path": tmp_path / "robust"}
+    with pytest.raises(KeyboardInterrupt):
+        robustify(model, FRAMES, callback=Probe(press_ctrl_c), **options)
+    with pytest.raises(ValueError, match="another set of recordings"):
+        robustify(model, frames(seed=1), **options)
+    robustify(model, list(FRAMES), **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["robust.zip"]
+
+
+def test_a_student_must_observe_what_its_teacher_does():
+    assert isinstance(robustify(ppo(IMAGE), FRAMES, student=Net(), **QUICK), Net)
+    with pytest.raises(ValueError, match=r"The teacher observes .*\(3, 36, 40\)"):
+        robustify(ppo(LAST), FRAMES, student=ppo(IMAGE), **QUICK)
+    with pytest.raises(ValueError, match="another VecNormalize"):
+        robustify(ppo(normalized(noise_envs(1))), FRAMES, student=ppo(IMAGE), **QUICK)
+
+
+def test_a_mask_must_be_a_recorded_key():
+    with pytest.raises(ValueError, match="recordings have no `info`"):
+        robustify(Net(), FRAMES, augmentation={"background": {"mask": "labels", "background_ids": [0]}}, **QUICK)
 
 
 @pytest.mark.parametrize("front_end", [True, False])

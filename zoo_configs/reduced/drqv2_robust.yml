@@ -18,4 +18,4 @@ VisGen/DMC-cartpole-swingup-v0: &small_dmc
   exploration_final_std: 0.4
   augmentation: {shift: {pad: 1}}
   policy_kwargs: {net_arch: [256, 256]}
-  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, {sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]

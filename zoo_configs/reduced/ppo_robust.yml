@@ -14,7 +14,7 @@ VisGen/CoinRun-Small-v0: &small_coinrun
   ent_coef: 0.02
   vf_coef: 0.1
   vec_env_wrapper: sb3_visgen.envs.native_pool
-  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.AccelerationCallback: {bfloat16: true}}, {sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # A hundredth of Procgen's easy protocol, with one epoch of small batches
 VisGen/Procgen-starpilot-v0: &starpilot
@@ -30,7 +30,7 @@ VisGen/Procgen-starpilot-v0: &starpilot
   vf_coef: 0.25
   normalize: {norm_obs: false, norm_reward: true}
   vec_env_wrapper: sb3_visgen.envs.native_pool
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]
 
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &small_cartpole
@@ -41,4 +41,4 @@ VisGen/CartPole-Dynamics-v0: &small_cartpole
   batch_size: 256
   n_epochs: 10
   learning_rate: 0.0003
-  callback: [sb3_visgen.RobustTrainingCallback]
+  callback: [{sb3_visgen.RobustTrainingCallback: {front_end: false, against: [color, lighting, background]}}]

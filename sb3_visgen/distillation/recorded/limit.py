@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
+
+from sb3_visgen.devices import free_memory
 
 
 def choose_episodes(lengths: Sequence[int], n_states: int, bytes_each: int) -> list[int]:
@@ -17,7 +18,7 @@ def choose_episodes(lengths: Sequence[int], n_states: int, bytes_each: int) -> l
         if total + lengths[index] <= n_states or not chosen:
             chosen.append(index)
             total += lengths[index]
-    if total * bytes_each > (free := psutil.virtual_memory().available):
+    if total * bytes_each > (free := free_memory()):
         raise MemoryError(
             f"The {total:,} frames need {total * bytes_each / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. "
             "Lower `n_states`, or give frames of the size that the agent takes."

@@ -5,7 +5,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_visgen.adapters.specs import raw_spec
+from sb3_visgen.adapters.specs import before_standardization, model_spec
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.recorded.fitting import fit_episodes
 from sb3_visgen.distillation.recorded.inference import infer_spec
@@ -15,6 +15,8 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Agent
 from sb3_visgen.robust.episodes import Episodes
 from sb3_visgen.robust.recordings import N_EXAMINED
+
+_DEFAULT_DECODED = 6000
 
 
 def _standardized_shapes(statistics: VecNormalize | None) -> dict[str, tuple[int, ...]]:
@@ -39,17 +41,17 @@ def own_spec(agent: Agent | None, statistics: VecNormalize | None, layout: Mappi
     if (model := sb3_model(agent)) is None:
         return agent.known_spec
     _check_statistics(statistics, model.observation_space)
-    return raw_spec(model, statistics, layout)
+    return before_standardization(model_spec(model, layout), statistics)
 
 
 def open_episodes(
-    frames: Any, agent: Agent | None, statistics: VecNormalize | None, layout: Mapping[str, Any], n_states: int
+    frames: Any, agent: Agent | None, statistics: VecNormalize | None, layout: Mapping[str, Any], n_states: int | None
 ) -> tuple[Episodes, ObservationSpec]:
     """The recordings as a source gives them to that agent, and what they hold."""
     if statistics is not None and statistics.norm_obs and (agent is None or sb3_model(agent) is None):
         raise ValueError("`vec_normalize` is for SB3's agents. Record the observations in the units that this agent takes.")
     spec = own_spec(agent, statistics, layout)
-    episodes, is_standardized = read_recordings(frames, spec, layout, n_states)
+    episodes, is_standardized = read_recordings(frames, spec, layout, n_states or _DEFAULT_DECODED)
     if not len(episodes):
         raise ValueError("The recordings hold no observations.")
     if spec is None:
