@@ -12,6 +12,7 @@ from PIL import Image
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer, RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize, VecTransposeImage
 
 from sb3_visgen import FrameStackReplayBuffer, robustify
@@ -396,7 +397,7 @@ def test_a_stopped_run_goes_on_only_from_the_same_recordings(tmp_path):
 
 
 def test_a_student_must_observe_what_its_teacher_does():
-    assert isinstance(robustify(ppo(IMAGE), FRAMES, student=Net(), **QUICK), Net)
+    assert isinstance(robustify(ppo(IMAGE), FRAMES, student=ppo(IMAGE).policy, **QUICK), ActorCriticPolicy)
     with pytest.raises(ValueError, match=r"The teacher observes .*\(3, 36, 40\)"):
         robustify(ppo(LAST), FRAMES, student=ppo(IMAGE), **QUICK)
     with pytest.raises(ValueError, match="another VecNormalize"):
