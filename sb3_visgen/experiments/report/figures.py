@@ -9,7 +9,7 @@ from matplotlib.image import imread
 
 from sb3_visgen.evaluation.chart import Score, Scores, agent_colors, chart_height, draw_bars, to_png
 from sb3_visgen.experiments.evaluating.result_files import RESULTS
-from sb3_visgen.experiments.report.runs import Run
+from sb3_visgen.experiments.report.runs import EvaluatedRun
 from sb3_visgen.experiments.report.tables import Methods, scores, split_names
 
 _N_BINS = 30
@@ -36,7 +36,7 @@ def draw_scores(axes: Axes, methods: Methods) -> None:
     draw_bars(axes, _mean_scores(methods))
 
 
-def _binned(run: Run, edges: np.ndarray) -> np.ndarray | None:
+def _binned(run: EvaluatedRun, edges: np.ndarray) -> np.ndarray | None:
     """The mean training return between each two edges, or None if the run has logged no episode."""
     steps, returns = run.episodes()
     counts, totals = np.histogram(steps, edges)[0], np.histogram(steps, edges, weights=returns)[0]
@@ -69,7 +69,7 @@ def chart(methods: Methods) -> bytes:
     return to_png(figure)
 
 
-def first_file(runs: list[Run], name: str) -> Path | None:
+def first_file(runs: list[EvaluatedRun], name: str) -> Path | None:
     """The file of that name of the first run that has one."""
     return next((run.folder / name for run in runs if (run.folder / name).is_file()), None)
 
