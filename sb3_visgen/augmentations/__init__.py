@@ -8,6 +8,7 @@ instance, any function or module on image batches, a ``{name: options}`` dict, o
 
 from sb3_visgen.augmentations.background import Background
 from sb3_visgen.augmentations.base import Augmentation
+from sb3_visgen.augmentations.clutter import Clutter
 from sb3_visgen.augmentations.color import (
     ColorJitter,
     Convolution,
@@ -18,10 +19,10 @@ from sb3_visgen.augmentations.color import (
     MixedConvolution,
     Recolor,
 )
+from sb3_visgen.augmentations.compose import Compose, OneOf
 from sb3_visgen.augmentations.geometric import Camera, Crop, Shift
 from sb3_visgen.augmentations.overlay import Overlay, ShiftedOverlay
 from sb3_visgen.augmentations.sensor import JPEG, Blur, Noise
-from sb3_visgen.augmentations.spec import Compose, OneOf
 from sb3_visgen.augmentations.transform import Transform
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Background",
     "Blur",
     "Camera",
+    "Clutter",
     "ColorJitter",
     "Compose",
     "Convolution",

@@ -12,8 +12,8 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.augmentations.base import as_frames
+from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import choose_mix
-from sb3_visgen.augmentations.spec import AugmentationSpec
 from sb3_visgen.checks import as_count
 from sb3_visgen.distillation.shown_frames import shown_frames
 from sb3_visgen.observations.entries import take_rows, to_entries, to_tensors
