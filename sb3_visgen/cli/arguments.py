@@ -10,13 +10,19 @@ import yaml
 from sb3_visgen.adapters.statistics import NO_STATISTICS
 from sb3_visgen.cli.key_values import KeyValues
 from sb3_visgen.experiments.runs.agents import Agent
+from sb3_visgen.experiments.runs.other_agents import OtherAgent, is_other_agent
 from sb3_visgen.experiments.runs.user_code import env_factory, look_in
 from sb3_visgen.observations.options import layout_options
 
+ANY_AGENT_HELP = (
+    "a run folder of the zoo; a model file; a policy or module in a .pt or .pth file; an .onnx file; "
+    "or a model, module or function in your code, as module:name or file.py:name"
+)
 
-def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
+
+def add_agent_arguments(parser: argparse.ArgumentParser, agent_help: str = "a run folder of the zoo, or a model file") -> None:
     """The agent, its env and the description of its observation. :func:`find_agent` reads them."""
-    parser.add_argument("agent", type=Path, help="a run folder of the zoo, or a model file")
+    parser.add_argument("agent", type=Path, help=agent_help)
     help_text = f"saved VecNormalize statistics, or {NO_STATISTICS} if only rewards were normalised (default: the run's)"
     parser.add_argument("--vec-normalize", type=Path, metavar="PKL", help=help_text)
     parser.add_argument("--device", default="auto")
@@ -86,11 +92,12 @@ class _OneOrByKey(argparse.Action):
             parser.error(f"cannot read {option_string} {' '.join(values)}: it takes {self.help}")
 
 
-def find_agent(args: argparse.Namespace) -> Agent:
+def find_agent(args: argparse.Namespace, any_kind: bool = False) -> Agent:
+    """:param any_kind: Whether the command takes agents other than SB3's algorithms"""
     look_in(Path.cwd())
     for package in args.gym_packages:
         importlib.import_module(package)
-    agent = Agent.find(args.agent)
+    agent = (OtherAgent if any_kind and is_other_agent(args.agent) else Agent).find(args.agent)
     if args.vec_normalize not in (None, Path(NO_STATISTICS)) and not args.vec_normalize.is_file():
         raise FileNotFoundError(f"{args.vec_normalize} does not exist.")
     agent.statistics = args.vec_normalize or agent.statistics

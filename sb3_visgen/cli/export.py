@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sb3_visgen.cli.arguments import find_agent
+from sb3_visgen.cli.arguments import ANY_AGENT_HELP, find_agent
 from sb3_visgen.experiments.exporting import export_stored_agent
 
 
@@ -12,7 +12,7 @@ def run(argv: list[str]) -> None:
         prog="sb3-visgen export",
         description="Export an agent with its preprocessing to a file that runs without SB3, and check that it acts the same.",
     )
-    parser.add_argument("agent", type=Path, help="a run folder of the zoo, or a model file")
+    parser.add_argument("agent", type=Path, help=ANY_AGENT_HELP.replace(" an .onnx file;", ""))
     parser.add_argument(
         "-o", "--output", type=Path, help="a file ending in .onnx, .pt (TorchScript) or .pt2 (default: MODEL.onnx beside it)"
     )
@@ -23,8 +23,11 @@ def run(argv: list[str]) -> None:
     )
     parser.add_argument("--vec-normalize", type=Path, metavar="PKL", help="saved VecNormalize statistics (default: the run's)")
     parser.add_argument("--drop-monte-carlo", action="store_true", help="export a policy with mc_samples as if it had none")
+    parser.add_argument(
+        "--example", type=Path, metavar="NPY", help="for a module without a front end: observations, in a .npy or .npz file"
+    )
     parser.add_argument("--gym-packages", nargs="+", default=[], help="packages to import before the model is loaded")
     parser.set_defaults(env=None, wrappers=[])  # It makes no env.
     args = parser.parse_args(argv)
     options = {"channels_last": args.channels_last, "drop_monte_carlo": args.drop_monte_carlo}
-    print(export_stored_agent(find_agent(args), args.output, **options))
+    print(export_stored_agent(find_agent(args, any_kind=True), args.output, args.example, **options))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sb3_visgen.augmentations.compose import AUGMENTATIONS
 from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
-from sb3_visgen.cli.arguments import add_agent_arguments, find_agent, name_or_yaml
+from sb3_visgen.cli.arguments import ANY_AGENT_HELP, add_agent_arguments, find_agent, name_or_yaml
 from sb3_visgen.distillation import robustify
 from sb3_visgen.experiments.robustifying import robustify_agent, save_preview
 
@@ -33,7 +33,15 @@ def run(argv: list[str]) -> None:
         prog="sb3-visgen robustify",
         description="Make a robust copy of a trained agent. If it is stopped, the same command goes on.",
     )
-    add_agent_arguments(parser)
+    add_agent_arguments(parser, ANY_AGENT_HELP)
+    parser.add_argument(
+        "--frames",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="recordings in place of an env: .npy or .npz files, videos, photos, folders of those, a replay buffer's .pkl "
+        "file, or a Minari dataset's folder",
+    )
     defaults = inspect.signature(robustify).parameters
     for name, kind in _NUMBERS.items():
         parser.add_argument(
@@ -60,22 +68,34 @@ def run(argv: list[str]) -> None:
         action=argparse.BooleanOptionalAction,
         help="put a network that repairs frames before the policy (the default), or else retrain the policy itself",
     )
-    parser.add_argument("--preview", type=Path, metavar="PNG", help="only draw augmented frames and masks")
+    previews = parser.add_mutually_exclusive_group()
+    previews.add_argument("--preview", type=Path, metavar="PNG", help="only draw augmented frames and masks")
+    previews.add_argument(
+        "--preview-repair",
+        type=Path,
+        metavar="PNG",
+        help="only draw frames beside what a robust agent's front end makes of them",
+    )
     parser.add_argument("--tensorboard-log", metavar="FOLDER")
-    parser.add_argument("-o", "--output", type=Path, help="a model file (default: RUN_robust, or MODEL_robust.zip)")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="a model file (default: RUN_robust, MODEL_robust.zip or MODEL_robust.pt)"
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier robust copy")
     args = parser.parse_args(argv)
 
-    agent = find_agent(args)
-    env = agent.choose_env(args.env, args.env_kwargs)
-    if args.preview:
-        save_preview(
-            agent, env, args.device, args.preview, augmentation=args.augmentation, against=args.against, seed=args.seed
-        )
-        print(f"Saved {args.preview}")
+    if args.frames and (args.env or args.env_kwargs or args.wrappers):
+        parser.error("--frames takes the place of an env, so it goes without --env, its arguments and --wrappers")
+    agent = find_agent(args, any_kind=True)
+    if not (args.frames or args.env or agent.env_id):
+        raise ValueError(f"{args.agent} is not in a run folder, so name its environment with --env, or pass --frames.")
+    frames = args.frames or agent.choose_env(args.env, args.env_kwargs)
+    if picture := args.preview or args.preview_repair:
+        options = {name: getattr(args, name) for name in ("augmentation", "against", "seed")}
+        save_preview(agent, frames, args.device, picture, repair=args.preview is None, **options)
+        print(f"Saved {picture}")
         return
     settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation", "against", "front_end")}
     path = robustify_agent(
-        agent, env, args.device, settings, args.output, args.overwrite, tensorboard_log=args.tensorboard_log
+        agent, frames, args.device, settings, args.output, args.overwrite, tensorboard_log=args.tensorboard_log
     )
     print(f"Saved {path}")

@@ -16,6 +16,7 @@ from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.copying import pickled
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.storage.files import atomic_write, check_writable
+from sb3_visgen.storage.marks import marked_as_copy, marked_class
 
 # By how much a copy may agree less, under a mild change, with what its teacher does on clean images
 _TOLERATED_AGREEMENT = 0.1
@@ -38,15 +39,15 @@ def content_of(agent: Agent) -> bytes:
     if isinstance(agent, AlgorithmAgent):
         return model_bytes(agent.model)
     if not isinstance(agent, PolicyAgent):
-        return pickled(agent.model)
+        return marked_as_copy(pickled(agent.model), type(agent.model))
     agent.model.save(file := io.BytesIO())
-    return file.getvalue()
+    return marked_as_copy(file.getvalue(), type(agent.model))
 
 
 def _is_robust_copy(path: Path) -> bool:
     with suppress(ValueError):
         return "distilled_on" in read_model_data(path)
-    return False
+    return marked_class(path) is not None
 
 
 def check_place(path: Path, n_bytes: int) -> None:

@@ -117,7 +117,7 @@ def export_agent(
     export = find_exporter(path)
     if is_sb3 and example is not None:
         raise ValueError("`example` is for a module. SB3's agents know what they observe.")
-    if not is_sb3 and (vec_normalize is not None or channels_last is not None or drop_monte_carlo):
+    if not is_sb3 and (vec_normalize is not None or channels_last or drop_monte_carlo):
         raise ValueError("`vec_normalize`, `channels_last` and `drop_monte_carlo` are for SB3's agents.")
     check_writable(path)
     if is_sb3:

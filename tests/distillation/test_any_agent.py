@@ -10,7 +10,7 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticCnnPolicy
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticCnnPolicy, ActorCriticPolicy
 from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.dqn import CnnPolicy as DqnPolicy
 from stable_baselines3.sac import CnnPolicy as SacPolicy
 from torch import distributions, nn
@@ -21,7 +21,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Context, WithFrontEnd
 from sb3_visgen.robust.agent import as_agent
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, same_weights
-from tests.support.recordings import QUICK, Greedy, Net, frames, write_onnx
+from tests.support.recordings import QUICK, FixedLayers, Greedy, Net, frames, write_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -33,13 +33,6 @@ SMALL = dict(features_extractor_kwargs={"features_dim": 8})
 
 def no_rate(progress):
     return 0.0
-
-
-class FixedLayers(ActorCriticPolicy):
-    """As imitation's ``FeedForward32Policy``."""
-
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs, net_arch=[32, 32])
 
 
 class FixedExtractor(ActorCriticPolicy):
@@ -183,6 +176,13 @@ def test_a_module_of_a_dict_of_floats_with_channels_last():
     recordings = {"wrist": IMAGES.movedim(1, 3) / 255, "joints": th.randn(24, 3)}
     robust = robustify(Arm(), recordings, front_end=True, **QUICK)
     assert th.equal(robust(recordings, gain=2.0), 2 * robust(recordings))
+
+
+def test_a_module_in_an_env_that_standardises_its_images():
+    venv = VecNormalize(DummyVecEnv([NoiseEnv]))
+    venv.obs_rms.mean, venv.obs_rms.var = venv.obs_rms.mean + 128, venv.obs_rms.var * 64**2
+    robust = robustify(Net(), venv, **QUICK)
+    assert robust.spec.images["observation"].color_range() == (-10, 10)
 
 
 def squashed(scores):

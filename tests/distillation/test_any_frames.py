@@ -312,7 +312,7 @@ def test_long_footage_is_thinned_out_in_runs(name, tmp_path):
 def test_footage_that_does_not_fit_is_refused(tmp_path, monkeypatch):
     write_video(tmp_path / "a.mp4", colored(3))
     write_video(tmp_path / "b.mp4", colored(3)[:, :32])
-    with pytest.raises(ValueError, match="b.mp4 has a frame of 64x32 pixels, but the first of the recordings has 64x48"):
+    with pytest.raises(ValueError, match=r"b\.mp4 has a frame of 64x32 pixels, but the first of the recordings has 64x48"):
         read_all(tmp_path)
     Image.fromarray(colored(1)[0]).save(tmp_path / "thumbnail.png")
     with pytest.raises(ValueError, match="of one kind"):

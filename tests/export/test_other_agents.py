@@ -99,7 +99,8 @@ def test_our_own_onnx_file_of_a_dict(run, tmp_path):
 
 
 def test_of_a_function_only_the_front_end_is_written(run, tmp_path):
-    robust = with_front_end(lambda images: images)
+    stacks = frames(5, (2, 36, 36, 3))
+    robust = with_front_end(lambda images: images, spaces.Box(0, 255, stacks.shape[1:], np.uint8))
     result = export_agent(robust, tmp_path / "front_end.pt")
-    assert result.outputs == {"repaired_observation": ((3, 36, 36), "uint8")}
-    assert np.abs(run(result.path, observation=FRAMES)[0] - robust(FRAMES).astype(int)).max() <= 1
+    assert result.outputs == {"repaired_observation": ((2, 36, 36, 3), "uint8")}
+    assert np.abs(run(result.path, observation=stacks)[0] - robust(stacks).astype(int)).max() <= 1

@@ -3,6 +3,7 @@
 import av
 import numpy as np
 import torch as th
+from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
 from sb3_visgen.adapters.statistics import find_statistics
@@ -66,6 +67,13 @@ class Net(nn.Module):
 class Greedy(Net):
     def forward(self, images):
         return super().forward(images).argmax(1)
+
+
+class FixedLayers(ActorCriticPolicy):
+    """As imitation's ``FeedForward32Policy``."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs, net_arch=[32, 32])
 
 
 def write_onnx(path, module=None, batch_size=None, opset=17):

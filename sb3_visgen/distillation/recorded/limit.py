@@ -13,7 +13,8 @@ def choose_episodes(lengths: Sequence[int], n_states: int, bytes_each: int) -> l
 
     :param bytes_each: The size of one observation
     """
-    chosen, total = [], 0
+    chosen: list[int] = []
+    total = 0
     for index in np.random.default_rng(0).permutation(len(lengths)).tolist():
         if total + lengths[index] <= n_states or not chosen:
             chosen.append(index)

@@ -78,6 +78,11 @@ class Agent:
         )
 
     @property
+    def base_path(self) -> Path:
+        """The file after which those that are made from this agent are named."""
+        return self.model_path
+
+    @property
     def env_id(self) -> str | None:
         return self.args.get("env")
 

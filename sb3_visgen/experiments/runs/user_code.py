@@ -1,4 +1,4 @@
-"""Find the env factories and wrappers that a user names on the command line."""
+"""Find the agents, env factories and wrappers that a user names on the command line."""
 
 import importlib
 import pkgutil
@@ -35,12 +35,13 @@ def _importable(name: str) -> str:
     return f"{path.stem}:{attribute}"
 
 
-def _resolve(name: str) -> Callable[..., Any]:
+def resolve(name: str, must_be_callable: bool = True) -> Any:
+    """The object of ``module:name`` or ``file.py:name``."""
     try:
         found = pkgutil.resolve_name(_importable(name))
     except (AttributeError, ImportError, ValueError) as error:
         raise ImportError(f"Cannot import {name}: {error}") from error
-    if not callable(found):
+    if must_be_callable and not callable(found):
         raise ValueError(f"{name} is no function or class, but {found!r}.")
     return found
 
@@ -61,7 +62,7 @@ def env_factory(name: str) -> Callable[..., Any]:
     is_function = all(part.isidentifier() for part in attribute.split("."))
     if not is_function or attribute in gym.registry or find_highest_version(None, attribute) is not None:
         return partial(gym.make, name)
-    return partial(_call, name, _resolve(name))
+    return partial(_call, name, resolve(name))
 
 
 def load_wrappers(specs: Iterable[WrapperSpec]) -> tuple[list[Callable[[Any], Any]], list[Callable[[Any], Any]]]:
@@ -72,7 +73,7 @@ def load_wrappers(specs: Iterable[WrapperSpec]) -> tuple[list[Callable[[Any], An
         name, arguments = next(iter(spec.items())) if isinstance(spec, dict) and len(spec) == 1 else (spec, None)
         if not isinstance(name, str) or not isinstance(arguments, dict | None):
             raise ValueError(f"Name a wrapper as module.Wrapper, or as 'module.Wrapper: {{size: 64}}', got {spec!r}.")
-        wrapper = _resolve(name)
+        wrapper = resolve(name)
         # YAML has no tuples, and Gymnasium's wrappers want their shapes as such.
         kwargs = {key: tuple(value) if isinstance(value, list) else value for key, value in (arguments or {}).items()}
         is_vectorised = isinstance(wrapper, type) and issubclass(wrapper, VecEnvWrapper)
