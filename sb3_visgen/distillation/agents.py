@@ -22,10 +22,12 @@ from sb3_visgen.distillation.front_ends import ExtractorSite, front_end_argument
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import patch
+from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, Context, Outputs, register_agent
 from sb3_visgen.robust.front_end import FrontEndSite
 
 _RECURRENT_WINDOW = 16
+_KNOWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "sb3_visgen.")
 
 
 def _to_channels_last(network: nn.Module, inputs: tuple[th.Tensor, ...]) -> th.Tensor:
@@ -78,7 +80,8 @@ class PolicyAgent(Agent):
         return self
 
     def find_front_end(self) -> FrontEndSite | None:
-        has_one = isinstance(adapt(self.network).acting_extractor, FrontEndExtractor)
+        extractors = outermost_extractors(self.network)
+        has_one = extractors and all(isinstance(extractor, FrontEndExtractor) for extractor in extractors)
         return ExtractorSite(self.network) if has_one else None
 
     def _insert_front_ends(self, policy_kwargs: dict[str, Any]) -> None:
@@ -118,6 +121,27 @@ class AlgorithmAgent(PolicyAgent):
             copy.set_env(model.env)
         return type(self)(copy)
 
+    def takes_front_end(self, spec: ObservationSpec) -> bool:
+        """A user's class of policy may make its extractor itself, whatever it is told."""
+        model, built = self.model, []
+        if model.policy_class.__module__.startswith(_KNOWN_PACKAGES):
+            return True
+
+        def build(arguments: dict[str, Any]) -> None:
+            built.append(model.policy_class(model.observation_space, model.action_space, model.lr_schedule, **arguments))
+
+        with fork_global_rngs(0):
+            accepted_arguments(build, model.policy_kwargs | front_end_arguments(self.network, spec, align=False))
+        return bool(built) and PolicyAgent(built[0]).find_front_end() is not None
+
+    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+        if not self.takes_front_end(spec):
+            raise ValueError(
+                f"{type(self.network).__name__} makes its own extractor, so the model could not be loaded with a front end. "
+                "Pass `model.policy` to `robustify` in its place, or `front_end=False`."
+            )
+        return super().with_front_end(spec, align)
+
     def _insert_front_ends(self, policy_kwargs: dict[str, Any]) -> None:
         """The policy is built anew, as ``load`` will build it."""
         model, before = self.model, self.network
@@ -128,11 +152,7 @@ class AlgorithmAgent(PolicyAgent):
             with patch(model, "replay_buffer", True):  # So that none is made
                 model._setup_model()
 
-        if accepted_arguments(rebuild, model.policy_kwargs | policy_kwargs) is None:
-            raise ValueError(
-                f"The constructor of {type(before).__name__} takes no other extractor, so the model could not be loaded "
-                "with a front end. Pass `model.policy` in its place, or `front_end=False`."
-            )
+        accepted_arguments(rebuild, model.policy_kwargs | policy_kwargs)
         for name, value in variables.items():
             getattr(model, name).data = value.data
         take_weights(self.network, before)

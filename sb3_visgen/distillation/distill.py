@@ -112,7 +112,7 @@ def robustify(
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
         mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
         if front_end is None:
-            front_end = student is None and mix.is_repairable
+            front_end = student is None and mix.is_repairable and copy.takes_front_end(mix.spec)
         if front_end:
             copy = _with_front_end(copy, mix, seed)
         else:

@@ -1,4 +1,4 @@
-"""Train any agent to withstand changes of its images. Nothing here imports SB3, or knows an env or a file."""
+"""Train any agent to withstand changes of its images. Nothing here imports SB3, or knows an env."""
 
 from sb3_visgen.robust import functions, modules, onnx_graph  # noqa: F401  Each registers its adapter.
 from sb3_visgen.robust.agent import Agent, register_agent

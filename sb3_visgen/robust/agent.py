@@ -90,6 +90,10 @@ class Agent(ABC):
         if not any(weights.requires_grad for weights in self.network.parameters()):
             raise ValueError("`front_end=False` trains the agent's own weights, but it has no parameters. Use a front end.")
 
+    def takes_front_end(self, spec: ObservationSpec) -> bool:
+        """Whether :meth:`with_front_end` can give a model that is saved and loaded as this one is."""
+        return True
+
     def with_front_end(self, spec: ObservationSpec, align: bool) -> "Agent":
         """The same agent behind a new front end. This one may be changed to that end."""
         seen = seen_spec(spec)

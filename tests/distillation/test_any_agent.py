@@ -40,6 +40,11 @@ class FixedExtractor(ActorCriticPolicy):
         super().__init__(*args, **kwargs, features_extractor_class=NatureCNN)
 
 
+class OwnExtractor(ActorCriticPolicy):
+    def make_features_extractor(self):
+        return NatureCNN(self.observation_space, 8)
+
+
 POLICIES = {
     "plain": lambda: ActorCriticCnnPolicy(IMAGE, CHOICES, no_rate, **SMALL),
     "two extractors": lambda: ActorCriticCnnPolicy(IMAGE, ACTIONS, no_rate, share_features_extractor=False, **SMALL),
@@ -79,6 +84,14 @@ def test_an_algorithm_whose_policy_fixes_its_layers(tmp_path):
     robust = robustify(PPO(FixedLayers, NoiseEnv()), FRAMES, front_end=True, save_path=tmp_path / "robust", **QUICK)
     assert isinstance(robust.policy.features_extractor, FrontEndExtractor)
     assert same_weights(PPO.load(tmp_path / "robust").policy, robust.policy)
+
+
+@pytest.mark.parametrize("policy_class", [FixedExtractor, OwnExtractor])
+def test_an_algorithm_that_cannot_be_loaded_with_a_front_end_gets_none_by_default(policy_class, tmp_path):
+    model = PPO(policy_class, NoiseEnv())
+    robustify(model, FRAMES, save_path=tmp_path / "robust", **QUICK)
+    loaded = PPO.load(tmp_path / "robust").policy
+    assert type(loaded.features_extractor) is NatureCNN and not same_weights(loaded, model.policy)
 
 
 def test_a_policy_that_fixes_its_extractor(tmp_path):
