@@ -51,10 +51,8 @@ def _step(name: str, strength: float, usual: float = 1.0, **options: Any) -> Any
 
 def _camera_moves(strength: float) -> list[Any]:
     """A turn, a shift, or both. The angle falls fastest with the strength, as a camera that is bumped hardly turns."""
-    if strength == 1:
-        turn, slight_turn, shift, slight, zoom = 95, 5, 0.2, 0.03, 0.05
-    else:
-        turn, slight_turn, shift, slight, zoom = 95 * strength**2, 5 * strength, 0.2 * strength, 0.03 * strength, 0.05
+    turn, shift, zoom = 95 * strength**2, 0.2 * strength, 0.05 * strength
+    slight_turn, slight = 5 * strength, 0.03 * strength
     return [
         {"camera": {"rotation": turn, "shift": slight, "zoom": slight, "perspective": 0}},
         {"camera": {"rotation": slight_turn, "shift": shift}},
@@ -68,7 +66,8 @@ def _flaws(strength: float) -> list[Any]:
 
 def mix_against(against: Against) -> list[Any]:
     """The spec that gives a sample several of the changes. Surfaces are found before any colour changes."""
-    strengths, steps = strengths_of(against), []
+    strengths = strengths_of(against)
+    steps: list[Any] = []
     camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
     if camera and background:
         # Only the background tells how far the camera has turned, so it goes only with a small bump.

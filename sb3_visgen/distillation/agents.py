@@ -149,7 +149,8 @@ class AlgorithmAgent(PolicyAgent):
 
         def rebuild(arguments: dict[str, Any]) -> None:
             model.policy_kwargs = arguments
-            with patch(model, "replay_buffer", True):  # So that none is made
+            # So that no buffer is made, and the env that it shares with the original is not seeded
+            with patch(model, "replay_buffer", True), patch(model, "env", None):
                 model._setup_model()
 
         accepted_arguments(rebuild, model.policy_kwargs | policy_kwargs)

@@ -35,7 +35,7 @@ class RunFrames(FrameSource):
             if self._n_kept < capacity:
                 slot, self._n_kept = self._n_kept, self._n_kept + 1
             else:
-                slot = int(self._rng.integers(max(capacity, _MEMORY_SHARE * self._n_given)))
+                slot = int(self._rng.integers(max(capacity, int(_MEMORY_SHARE * self._n_given))))
             if slot < capacity:
                 for key, states in to_entries(self._states).items():
                     states[slot] = entries[key][row]

@@ -15,7 +15,6 @@ from sb3_visgen.robust.seen_check import Verdict, compare_scores
 from sb3_visgen.robust.sources import Batch, FrameSource
 
 UNCHANGED = "unchanged"
-_N_BATCHES, _BATCH_SIZE = 8, 32
 # A frame is familiar at least up to this multiple of the change that this share of the source's frames stay below.
 _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 
@@ -36,18 +35,21 @@ class Agreement:
     Tries both agents under a mild change of every kind.
 
     An agreement of 1 is the teacher's action on the clean image. One of 0 is as far from it as its action in another state.
+
+    :param n_batches: The batches that each measure takes
+    :param batch_size: The observations in each
     """
 
-    def __init__(self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, seed: int) -> None:
+    def __init__(self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, n_batches: int, batch_size: int, seed: int) -> None:
         self._teacher, self._student, self._source, self._mix = teacher, student, source, mix
         self._window = student.window
-        self._n_windows = max(_BATCH_SIZE // self._window, 4)
+        self._n_batches, self._n_windows = n_batches, max(batch_size // self._window, 2)
         kinds = MILD_CHANGES if mix.spec.color_images else {"camera": MILD_CHANGES["camera"]}
         self._mixes = {kind: Mix(mix.spec, changes, seed, mix.device) for kind, changes in ({UNCHANGED: None} | kinds).items()}
 
     def verdicts(self) -> dict[str, Verdict]:
         """The agreement of both agents under each kind, on observations that the source has held out."""
-        batches = (self._source.held_out(self._n_windows, self._window) for _ in range(_N_BATCHES))
+        batches = (self._source.held_out(self._n_windows, self._window) for _ in range(self._n_batches))
         trials = [trial for batch in batches for trial in self._trials(batch, self._mixes)]
         blind = th.cat([trial.blind for trial in trials]).mean()
         if not blind > 0:  # The teacher acts alike in all states.
@@ -74,7 +76,7 @@ class Agreement:
         for threshold in thresholds.values():
             threshold.zero_()
         site.share()
-        batches = (self._source.sample(self._n_windows, self._window) for _ in range(_N_BATCHES))
+        batches = (self._source.sample(self._n_windows, self._window) for _ in range(self._n_batches))
         trials = [trial for batch in batches for trial in self._trials(batch, self._mixes | {"training": self._mix})]
         is_clean = th.cat([th.full((len(trial.blind) * self._window,), trial.kind == UNCHANGED) for trial in trials])
         gains = th.cat([trial.teacher - trial.student for trial in trials]).repeat_interleave(self._window).cpu()

@@ -24,6 +24,8 @@ from sb3_visgen.robust.updates import Updates
 _PREPARING_SHARE, _FIRST_GROWTH_SHARE = 0.05, 0.1
 # Under a time budget, the source grows for at most this share of each stage's time.
 _GROWTH_SHARE = 0.3
+# The agents are compared on a batch for so many updates, which keeps that a small part of a short run.
+_UPDATES_PER_TRIAL, _MAX_TRIALS = 50, 8
 
 
 def default_dtype(device: th.device) -> th.dtype:
@@ -176,7 +178,9 @@ class Trainer:
         return True
 
     def _agreement(self) -> Agreement:
-        return Agreement(self._teacher, self._student, self._source, self._mix, self._settings.seed)
+        n_batches = min(self.progress.steps // _UPDATES_PER_TRIAL + 1, _MAX_TRIALS)
+        batch_size, seed = self._settings.batch_size // 2, self._settings.seed
+        return Agreement(self._teacher, self._student, self._source, self._mix, n_batches, batch_size, seed)
 
     @property
     def _check_seconds(self) -> float:

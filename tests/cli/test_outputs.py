@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from stable_baselines3 import PPO
 
-from sb3_visgen.distillation import distill
+from sb3_visgen.distillation import env_frames
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
 from sb3_visgen.experiments.runs.manifest import MANIFEST_FILE
 from tests.support.commands import run
@@ -96,7 +96,7 @@ def test_a_copy_that_is_far_worse_fails_the_command_and_takes_another_name(monke
     def play(model, venv, n_episodes, seed):
         return SplitResult([0 if hasattr(model, "distilled_on") else 1] * n_episodes, [1] * n_episodes)
 
-    monkeypatch.setattr(distill, "_play", play)
+    monkeypatch.setattr(env_frames, "play_episodes", play)
     with pytest.raises(SystemExit, match=r"far worse.*It is in agent_robust_rejected1\.zip"):
         run(*ROBUSTIFY, "--n-eval-episodes", 4)
     assert sorted(file.name for file in Path().iterdir()) == ["agent.zip", "agent_robust_rejected1.zip"]

@@ -36,7 +36,7 @@ def test_augmentations_get_the_colours_and_nothing_else(seed):
 
     env = StillEnv(case.space, case.whole(case.observation))
     model, colors = agent(env), next(iter(case.frames.values()))
-    options = QUICK | dict(augmentation=Recorder(), learning_rate=0, clean_share=0)
+    options = QUICK | dict(augmentation=Recorder(), learning_rate=0, clean_share=0, front_end=False)
     case.layout["channels_first"] = not case.axes.endswith("C")  # As the env has them, whatever SB3 then does
     robustify(model, env, callback=lambda variables, _: not losses.append(variables["loss"]), **options, **case.layout)
     np.testing.assert_allclose(seen := th.cat(seen), np.broadcast_to(colors, seen.shape), atol=1e-5)
@@ -57,7 +57,7 @@ def test_a_front_end_and_a_preview_take_any_observation(seed):
     tensors, given = robust.policy.obs_to_tensor(env.observation)[0], []
     robust.policy.features_extractor.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
     robust.policy.predict_values(tensors)
-    newest = repair.newest(given[0][camera] if camera == "camera" else given[0])
+    newest = repair.colors(given[0][camera] if camera == "camera" else given[0])[:, -1]
     np.testing.assert_allclose(newest[0], case.frames[camera][-1], atol=1e-5)
 
     sheet = np.asarray(preview_augmentation(env, against="color", model=robust, n_frames=1))

@@ -25,9 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    """A few updates on noise give a front end that the check would rightly refuse, and measuring it takes long."""
-    monkeypatch.setattr("sb3_visgen.robust.agreement._N_BATCHES", 1)
-    monkeypatch.setattr("sb3_visgen.robust.agreement._BATCH_SIZE", 4)
+    """A few updates on noise give a front end that the check would rightly refuse."""
     monkeypatch.setattr("sb3_visgen.robust.agreement.Agreement.verdicts", lambda self: {})
 
 
