@@ -3,25 +3,17 @@
 # Importing registers the environments. The names in `__init__.pyi` load on first use, as PyTorch takes seconds to import.
 # ruff: noqa: F822
 
-import importlib as _importlib
-import typing as _typing
-
 import lazy_loader as _lazy_loader
 
 from sb3_visgen import envs
-from sb3_visgen.old_paths import OLD_PACKAGES as _OLD_PACKAGES
-from sb3_visgen.old_paths import register_old_paths as _register_old_paths
+from sb3_visgen.migrations.names import register_gone_modules as _register_gone_modules
 
-_register_old_paths()
-_load, _, _lazy_names = _lazy_loader.attach_stub(__name__, __file__)
-
-
-def __getattr__(name: str) -> _typing.Any:
-    return _importlib.import_module(f"{__name__}.{name}") if name in _OLD_PACKAGES else _load(name)
+_register_gone_modules()
+__getattr__, _, _lazy_names = _lazy_loader.attach_stub(__name__, __file__)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_lazy_names, *_OLD_PACKAGES})
+    return sorted({*globals(), *_lazy_names})
 
 
 __version__ = "0.2.0"

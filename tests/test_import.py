@@ -14,15 +14,18 @@ atexit.register(lambda: print(*sys.modules))
 sys.argv[1:] = ["--help"]
 runpy.run_module("sb3_visgen", run_name="__main__")
 """
-OLD_PATHS = """
-from sb3_visgen.envs._mujoco.dmc import DMCEnv
+LAZY_NAMES = """
 import sb3_visgen
-assert DMCEnv is sb3_visgen.envs.mujoco.dmc.DMCEnv
-assert {*sb3_visgen.__all__, "algorithms", "callbacks", "__version__"} <= set(dir(sb3_visgen))
-assert sb3_visgen.randomization.MonteCarloPredictor is sb3_visgen.MonteCarloPredictor
+assert {*sb3_visgen.__all__, "algorithms", "__version__"} <= set(dir(sb3_visgen))
 assert sb3_visgen.buffers.FrameStackReplayBuffer and sb3_visgen.evaluation.analysis
-from sb3_visgen.callbacks import AccelerationCallback
 from sb3_visgen import *
+"""
+EVERY_MODULE = """
+import importlib, pkgutil, sys
+for name in sys.argv[1:]:
+    for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+        importlib.import_module(module.name)
+print(*sys.modules)
 """
 
 
@@ -36,8 +39,17 @@ def test_importing_registers_the_environments():
     assert "VisGen/Collect-v0" in run_python("-c", "import gymnasium, sb3_visgen; print(*gymnasium.registry)").split()
 
 
-def test_names_and_old_paths_work_before_anything_is_loaded():
-    run_python("-c", OLD_PATHS)
+def test_names_work_before_anything_is_loaded():
+    run_python("-c", LAZY_NAMES)
+
+
+def test_the_parts_that_need_only_pytorch_load_no_sb3(require):
+    configuration = require("importlinter.api").read_configuration(str(Path(__file__).parents[1] / "pyproject.toml"))
+    contracts = {contract["name"]: contract for contract in configuration["contracts_options"]}
+    contract = contracts["These parts need only PyTorch"]
+    loaded = set(run_python("-c", EVERY_MODULE, *contract["source_modules"]).split())
+    assert {*contract["source_modules"], "sb3_visgen.robust.trainer", "torch"} <= loaded
+    assert not loaded.intersection(contract["forbidden_modules"])
 
 
 @pytest.mark.parametrize("package", [sb3_visgen, sb3_visgen.envs])
@@ -52,6 +64,8 @@ def test_unknown_names_are_refused():
     assert not hasattr(sb3_visgen, "missing")
     with pytest.raises(ModuleNotFoundError, match=r"sb3_visgen\.layers\._missing"):
         __import__("sb3_visgen.layers._missing")
+    with pytest.raises(ImportError, match="cannot import name 'image_shapes'"):
+        from sb3_visgen.common.images import image_shapes  # noqa: F401
 
 
 def test_commands_import_triton_before_a_user_s_env_can_start_opengl(require):

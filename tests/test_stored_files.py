@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -269,22 +268,3 @@ def test_weights_may_be_left_out_on_purpose():
     cnsn.set_parameters({"policy": plain.policy.state_dict()}, exact_match=False)
     assert th.equal(cnsn.policy.action_net.weight, plain.policy.action_net.weight)
     assert cnsn.policy.features_extractor.cnsn_strength == 0
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "extractors._extractor.CNSNExtractor",
-        "algorithms._drq_policies.DrQPolicy",
-        "buffers._frame_array.FrameArray",
-        "layers._cnsn.CNSN",
-        "augmentations._color.Recolor",
-        "envs._mujoco.dmc.DMCEnv",
-        "callbacks._consistency.ConsistencyCallback",
-        "callbacks.AccelerationCallback",
-        "randomization.MonteCarloPredictor",
-    ],
-)
-def test_pickles_find_classes_where_they_were(name):
-    module, _, kind = f"sb3_visgen.{name}".rpartition(".")
-    assert pickle.loads(f"c{module}\n{kind}\n.".encode()).__name__ == kind

@@ -32,7 +32,6 @@ def _mlp(n_in: int, size: int) -> nn.Module:
 class Soda(nn.Module):
     """Trains the encoder to predict, from an augmented view, what its moving average makes of a clean one."""
 
-    options = SodaOptions()  # For policies that were pickled whole without them
     # The algorithm sets it.
     augmenter: ObservationAugmenter
 

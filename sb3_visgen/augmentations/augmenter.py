@@ -96,19 +96,6 @@ class _ImageAugmenter(nn.Module):
         nn.ModuleList(self.steps)._apply(fn)  # What `to` calls
         return self
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Stored files: this serves only policies that version 0.1.0 pickled whole."""
-        super().__setstate__(state)
-        if "scale" not in state:
-            self.shape = state["_shape"]
-            self.scale = None if state["_geometric"] else ColorScale(self.shape, state["_low"], state["_high"])
-            self._changes_acting = changes_acting(self.steps)
-        if self.scale is not None and "_check_colors" not in state:
-            self._check_colors = ColorCheck(self.shape, (self.scale.black, self.scale.white))
-            if mask_reader(self.steps) is not None:  # Its steps counted the mask as a channel.
-                for part in parts_of(self.steps):
-                    part.frame_channels = self.shape.frame_channels
-
 
 def _check_has_work(
     steps: Sequence[Augmentation], space: spaces.Space, shapes: Mapping[str, ImageSpec], mask_key: str | None
@@ -139,11 +126,10 @@ class ObservationAugmenter(nn.Module):
     :param dtype: The precision in which images of bytes are changed
     """
 
-    _mask_key: str | None = None
     # The steps for which every image takes the draws of the first
     _shared: Sequence[int] = ()
     # The steps whose code is absent, until weights are loaded. An agent without stored weights can only be meant to train.
-    _blocking: Sequence[Unavailable] = ()
+    _blocking: Sequence[Unavailable]
 
     def __init__(
         self,

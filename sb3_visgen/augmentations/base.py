@@ -11,6 +11,7 @@ from torch import nn
 
 from sb3_visgen.checks import as_number, check_choice
 from sb3_visgen.devices import is_traced, to_device
+from sb3_visgen.migrations.objects import load_augmentation
 from sb3_visgen.observations.image import color_channels
 from sb3_visgen.randomness import default_rng, uniform
 
@@ -215,7 +216,7 @@ class Unavailable(Augmentation):
 def _unpickle(pickled: bytes, name: str, changes_acting: bool) -> Augmentation:
     """Saved models refer to this function by its name."""
     try:
-        kind, state = cloudpickle.loads(pickled)
+        kind, state = load_augmentation(pickled)
     except (ImportError, AttributeError) as error:
         if changes_acting:
             raise ImportError(f"This agent acts through the augmentation {name}, which cannot be imported: {error}") from error

@@ -12,14 +12,7 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.augmentations.background import Background
-from sb3_visgen.augmentations.base import (
-    Augmentation,
-    Setting,
-    Unavailable,
-    _Skipped,  # noqa: F401  Stored files: version 0.1.0 pickled it under this module.
-    change_rows,
-    parts_of,
-)
+from sb3_visgen.augmentations.base import Augmentation, Setting, Unavailable, change_rows, parts_of
 from sb3_visgen.augmentations.clutter import Clutter
 from sb3_visgen.augmentations.color import (
     ColorJitter,

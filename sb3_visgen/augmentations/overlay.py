@@ -11,9 +11,6 @@ from sb3_visgen.augmentations.pictures import PictureAugmentation
 from sb3_visgen.augmentations.textures import SIDE
 from sb3_visgen.checks import as_number
 
-# Stored files: an `Overlay` that version 0.1.0 pickled names this, and drops it when it loads.
-_image_bank = None
-
 
 class PictureCrop(NamedTuple):
     """The part of a picture that each sample is blended with. Each field is (batch, 1)."""

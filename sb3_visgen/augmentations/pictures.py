@@ -79,7 +79,6 @@ class PictureAugmentation(Augmentation):
         th.compiler.assume_constant_result(_bank)  # As a decorator, it would import the compiler with this module.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state.pop("_read", None)  # Stored files: version 0.1.0 kept a function here.
         super().__setstate__(state)
         th.compiler.assume_constant_result(_bank)
 

@@ -5,9 +5,6 @@ from PIL import Image, ImageDraw
 
 SIDE = 128
 
-# Stored files: a `Background` that version 0.1.0 pickled names this, and drops it when it loads.
-read_textures = None
-
 
 def dead_leaves(rng: np.random.Generator) -> Image.Image:
     """Overlapping polygons with power-law sizes, a simple model of the statistics of natural images."""

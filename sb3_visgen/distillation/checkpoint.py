@@ -4,14 +4,14 @@ import pickle
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch as th
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from stable_baselines3.common.policies import BasePolicy
+from torch import nn
 
-from sb3_visgen.adapters.policies import unscale_actions
+from sb3_visgen.migrations.robustify_checkpoints import upgrade_checkpoint
 from sb3_visgen.storage.envelope import Envelope
 from sb3_visgen.storage.settings import settings_as_text
 
@@ -27,16 +27,19 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=2, settings_key="identity")
+    return Envelope(path, format=3, settings_key="identity")
 
 
-def _upgrade_labels(labels: dict[str, th.Tensor], teacher: BasePolicy) -> None:
-    """For older files: in format 1, continuous actions went from -1 to 1 between their bounds, and no action was masked."""
-    if "action" in labels:
-        labels["action"] = unscale_actions(labels["action"], teacher.action_space)
-    if isinstance(teacher, MaskableActorCriticPolicy):
-        shape = *labels["value"].shape[:2], len(teacher.state_dict()["action_net.bias"])
-        labels["action_masks"] = th.ones(shape, dtype=th.bool)
+def _load(path: Path) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
+def has_front_end(save_path: Path) -> bool | None:
+    """Whether the stopped run for that path has one. None if there is no checkpoint that can be read."""
+    with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
+        return _load(save_path.with_suffix(_SUFFIX))["identity"]["front_end"] == "True"
+    return None
 
 
 class Checkpoint:
@@ -49,15 +52,15 @@ class Checkpoint:
         self._path = None if save_path is None else save_path.with_suffix(_SUFFIX)
         self._identity = settings_as_text(identity)
 
-    def read(self, teacher: BasePolicy) -> dict[str, Any] | None:
-        """None if there is no checkpoint."""
+    def read(self, teacher: nn.Module, defaults: dict[str, Any]) -> dict[str, Any] | None:
+        """None if there is no checkpoint. ``defaults`` has the parts of the identity that a call may leave out."""
         if self._path is None or not self._path.is_file():
             return None
-        content = _envelope(self._path).read(self._load, self._identity, "Restore that, or move it away.")
-        if content["format"] == 1:
-            *_, labels = content["dataset"]["tables"]
-            _upgrade_labels(labels, teacher)
-        return content
+
+        def load(path: Path) -> dict[str, Any]:
+            return upgrade_checkpoint(_load(path), self._identity, defaults, teacher)
+
+        return _envelope(self._path).read(load, self._identity, "Restore that, or move it away.")
 
     def write(self, content: dict[str, Any]) -> None:
         """For a run that goes on. A checkpoint that does not fit is no reason to give it up."""
@@ -98,10 +101,3 @@ class Checkpoint:
     def _dump(self, content: dict[str, Any], path: Path) -> None:
         with _envelope(path).writing(self._identity) as (draft, header), open(draft, "wb") as file:
             _CpuPickler(file).dump(header | content)
-
-    def _load(self, path: Path) -> dict[str, Any]:
-        with open(path, "rb") as file:
-            content = pickle.load(file)
-        # For older files: a setting that they did not record is taken to be the same.
-        content["identity"] = self._identity | content["identity"]
-        return content

@@ -112,13 +112,14 @@ def robustify(
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
         mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
         if front_end is None:
-            front_end = student is None and mix.is_repairable
+            front_end = files.choose_front_end(default=student is None and mix.is_repairable)
         if front_end:
             copy = _with_front_end(copy, mix, seed)
         files.check_room(copy)
         recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
-        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end))
+        defaults = {"augmentation": choose_mix(None, "auto"), "n_states": recipe.n_states}
+        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end), defaults)
         monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
         listener = in_use.enter_context(monitor)
         with files.saved_if_stopped(source):

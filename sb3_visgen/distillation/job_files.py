@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, cast
+from typing import Any
 
-from sb3_visgen.distillation.checkpoint import Checkpoint
+from sb3_visgen.distillation.checkpoint import Checkpoint, has_front_end
 from sb3_visgen.distillation.outcome import check_place, content_of, file_for, reject, save_copy
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.trainer import Trainer
@@ -21,14 +21,19 @@ class JobFiles:
     def locked(self) -> AbstractContextManager[None]:
         return nullcontext() if self._path is None else sole_writer(self._path)
 
+    def choose_front_end(self, default: bool) -> bool:
+        """For a call that leaves it open. A stopped run goes on as it began."""
+        stored = None if self._path is None else has_front_end(self._path)
+        return default if stored is None else stored
+
     def check_room(self, student: Agent) -> None:
         if self._path is not None:
             check_place(self._path, len(content_of(student)))
 
-    def begin(self, trainer: Trainer, teacher: Agent, identity: dict[str, Any]) -> None:
+    def begin(self, trainer: Trainer, teacher: Agent, identity: dict[str, Any], defaults: dict[str, Any]) -> None:
         """Put the trainer where the checkpoint of a call with the same ``identity`` has left off, or else at the start."""
         self._trainer, self._checkpoint = trainer, Checkpoint(self._path, identity)
-        if (content := self._checkpoint.read(cast(Any, teacher.network))) is None:
+        if (content := self._checkpoint.read(teacher.network, defaults)) is None:
             trainer.prepare()
         else:
             trainer.load_state_dict(content)

@@ -17,6 +17,7 @@ from sb3_visgen.devices import is_exported
 from sb3_visgen.extractors.image_input import ImageInput
 from sb3_visgen.extractors.options import EncoderOptions, RandomizationOptions
 from sb3_visgen.layers import CNSN, RandomConv
+from sb3_visgen.migrations.objects import upgrade_encoder
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.patching import eval_mode, patch
 from sb3_visgen.randomness import uniform
@@ -95,9 +96,7 @@ class ImageEncoder(nn.Module):
         return self.head(_FlattenChannelsLast.apply(x) if channels_last else x.flatten(1))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "layout" in self._modules:  # From a policy that version 0.1.0 pickled whole
-            self._modules["input"] = self._modules.pop("layout")
+        super().__setstate__(upgrade_encoder(state))
 
     def _build_stages(self, options: EncoderOptions) -> list[tuple[int, ...]]:
         """Create ``self.stages``, and return the shapes of the input and of each stage's output."""

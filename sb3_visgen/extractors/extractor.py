@@ -32,6 +32,8 @@ from sb3_visgen.extractors.options import (
 )
 from sb3_visgen.extractors.sb3_quirks import HeadlessLikeNatureCNN, keep_loading_strict
 from sb3_visgen.layers import RandomDiagonal
+from sb3_visgen.migrations.objects import upgrade_extractor
+from sb3_visgen.migrations.weights import add_growth
 from sb3_visgen.observations.entries import space_entries, to_entries, unpadded_rows
 from sb3_visgen.observations.image import ValueRange
 from sb3_visgen.observations.options import layout_options
@@ -130,13 +132,10 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
 
     # `state_dict` records this. Version 1 had no growth.
     _version = 2
-    published = False
     cnsn_growth: CNSNGrowth | None
     randomization_growth: RandomizationGrowth | None
     # Set while something draws the kernels of the random layer
     kernels_are_drawn = False
-    _stream: RandomStream | None = None
-    _perturbs_training = False
     # Whether a pass has had a gradient since the last call of `train`
     _is_updating = False
     _reference_pass: _ReferencePass | None = None
@@ -268,7 +267,7 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         Stock algorithms tell an extractor nothing about a pass, so its batch and the gradient mode are all there is to go by.
         """
         batch = to_entries(observations)
-        if self._stream is None or not self._perturbs_training or is_traced(next(iter(batch.values())).device):
+        if not self._perturbs_training or is_traced(next(iter(batch.values())).device):
             return nullcontext()
         self._stream.follow_seed()
         rng = self._stream.rng
@@ -296,18 +295,11 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
         return self.join(self.random_layer(parts[0] if len(parts) == 1 else th.cat(parts, dim=1)))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *args: Any) -> None:
-        """Weights from version 0.1.0 have no growth. They get the one under which they act and train as they did."""
-        if metadata.get("version", 1) < 2:
-            for name, growth in self.named_children():
-                if isinstance(growth, CNSNGrowth | RandomizationGrowth):
-                    for key, value in growth.state_of_first_release().items():
-                        state.setdefault(f"{prefix}{name}.{key}", value)
+        add_growth(self, state, prefix, metadata)
         super()._load_from_state_dict(state, prefix, metadata, *args)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if not hasattr(self, "cnsn_growth"):  # From a policy that version 0.1.0 pickled whole
-            self.cnsn_growth = self.randomization_growth = None
+        super().__setstate__(upgrade_extractor(state))
 
 
 def without_noise(extractor: nn.Module) -> AbstractContextManager[None]:

@@ -1,7 +1,5 @@
 """How far an extractor's methods have grown from harmless into the published ones. The counts are saved with its weights."""
 
-from typing import Any
-
 import torch as th
 from torch import nn
 
@@ -31,10 +29,6 @@ class CNSNGrowth(nn.Module):
     def count_pass(self) -> None:
         self.running_strength.add_(1 / self.warmup).clamp_(max=1.0)
 
-    def state_of_first_release(self) -> dict[str, Any]:
-        """Version 0.1.0 trained at full strength."""
-        return {"running_strength": th.tensor(1.0)}
-
 
 class RandomizationGrowth(nn.Module):
     """
@@ -52,7 +46,8 @@ class RandomizationGrowth(nn.Module):
         self.register_buffer("steps", th.tensor(0))
         self.register_buffer("strength", th.ones(()))
 
-    def is_from_first_release(self) -> bool:
+    def is_fixed(self) -> bool:
+        """Whether it keeps its strength and never fades, which a negative number of steps says."""
         return bool(self.steps < 0)
 
     def share(self) -> float:
@@ -66,7 +61,3 @@ class RandomizationGrowth(nn.Module):
         if self.fades and isinstance(layer, RandomConv):
             kernels[:, : layer.channels] -= self.share() * identity[:, : layer.channels]
         return kernels
-
-    def state_of_first_release(self) -> dict[str, Any]:
-        """Version 0.1.0 trained at full strength, and nothing faded."""
-        return {"steps": th.tensor(-1), "strength": th.tensor(1.0)}

@@ -14,7 +14,6 @@ class ImageInput(nn.Module):
 
     divisor: th.Tensor | None
     _scale: ColorScale | None = None
-    _has_gaps = False
 
     def __init__(self, shape: ImageSpec) -> None:
         super().__init__()

@@ -102,7 +102,7 @@ class NetworkRandomizationCallback(PairedLossCallback):
         default_interval = _OFF_POLICY_INTERVAL if isinstance(model, OffPolicyAlgorithm) else 0
         self._interval = self.redraw_interval or default_interval
         growths = [extractor.randomization_growth for extractor in self._layers.extractors]
-        self._growths = [growth for growth in growths if growth is not None and not growth.is_from_first_release()]
+        self._growths = [growth for growth in growths if growth is not None and not growth.is_fixed()]
         self._next_draw = 0
         rollout = model.n_envs * (model.n_steps if isinstance(model, OnPolicyAlgorithm) else 1)
         self._steps_per_draw = max(self._interval, rollout)

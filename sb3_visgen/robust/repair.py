@@ -8,6 +8,7 @@ from torch import nn
 
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.devices import is_exported, is_traced
+from sb3_visgen.migrations.objects import upgrade_repair
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 
@@ -125,6 +126,9 @@ class FrameRepair(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_last"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_repair(state))
 
 
 def _change(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sb3_visgen.experiments.runs.unrecorded import reconstruct_manifest
+from sb3_visgen.migrations.folders import manifest_fields
 from sb3_visgen.storage.files import discard_drafts, sha256_of, sole_writer, write_text
 
 # It holds JSON, under a suffix that a search for results does not match.
@@ -16,6 +16,18 @@ CHECKPOINT_FILE = "checkpoint.zip"
 # Beside a run that `robustify` made, with the settings of that call
 ROBUSTIFY_FILE = "robustify.json"
 _FORMAT = 1
+
+
+def _zoo_env_name(folder: Path) -> str | None:
+    """That of a run with no manifest, as plain rl-zoo writes it."""
+    for file in sorted(folder.glob("*/args.yml")):
+        return file.parent.name
+    # A run that was killed early has episode logs, and an empty folder whose name starts its own.
+    if any(folder.glob("*monitor.csv")):
+        for child in folder.iterdir():
+            if child.is_dir() and folder.name.startswith(f"{child.name}_"):
+                return child.name
+    return None
 
 
 @dataclass
@@ -46,7 +58,7 @@ class Manifest:
         """This writes nothing, and the folder need not exist."""
         path = folder / MANIFEST_FILE
         if not path.is_file():
-            return cls(folder, **reconstruct_manifest(folder))
+            return cls(folder, _zoo_env_name(folder), **manifest_fields(folder))
         try:
             entries = json.loads(path.read_bytes())
             if (number := entries.pop("format")) > _FORMAT:

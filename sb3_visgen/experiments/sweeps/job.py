@@ -15,6 +15,7 @@ from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.manifest import Manifest, manifests_in
 from sb3_visgen.experiments.sweeps.steps import Step, check_copy, evaluation_left, step_name, without_analyses
 from sb3_visgen.experiments.training.configs import algo_of, find_entry, read_entries
+from sb3_visgen.migrations.training_runs import upgrade_settings
 from sb3_visgen.storage.settings import check_same_settings, stable_repr
 
 _MC_SAMPLES = 10
@@ -117,7 +118,8 @@ class Job:
         with Manifest.editing(self.folder) as manifest:
             if has_model and manifest.job is not None:
                 recorded = {name: value for name, value in manifest.job.items() if value is not None}
-                check_same_settings(self.folder, settings | recorded, settings, "Choose another folder.")
+                stored = settings | upgrade_settings(recorded, settings)
+                check_same_settings(self.folder, stored, settings, "Choose another folder.")
             manifest.job = settings
 
     def run(self, run_command: Callable[[list[str]], None]) -> bool:

@@ -10,6 +10,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +21,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_visgen.adapters.model_files import model_bytes
 from sb3_visgen.experiments.runs.manifest import CHECKPOINT_FILE
+from sb3_visgen.migrations.training_runs import restore_learning_curve, upgrade_settings
 from sb3_visgen.storage.envelope import Envelope
 
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
@@ -36,16 +38,10 @@ def _evaluators(callbacks: Sequence[BaseCallback]) -> list[EvalCallback]:
     return [callback for callback in callbacks if isinstance(callback, EvalCallback)]
 
 
-def _load_header(path: Path) -> dict[str, Any]:
+def _load_header(path: Path, settings: dict[str, str]) -> dict[str, Any]:
     with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read(_INFO))
-
-
-def _restore_learning_curve(model: BaseAlgorithm, state: dict[str, Any]) -> None:
-    """For older files: version 0.1.0 kept the curve in the checkpoint's state, and not in the model."""
-    curves = [curve for curve in state.get("learning_curves", []) if curve]
-    if curves:
-        vars(model)["learning_curve"] = {name[1:]: value for name, value in curves[0].items() if name != "_running"}
+        header = json.loads(archive.read(_INFO))
+    return header | {"settings": upgrade_settings(header.get("settings", {}), settings)}
 
 
 class Checkpoint:
@@ -77,7 +73,7 @@ class Checkpoint:
     def read_timesteps(self, settings: dict[str, str]) -> int:
         """The step at which it was saved. This raises unless a run with these settings can go on from it."""
         advice = "Restore that, or leave out --resume to start a new run."
-        return self._envelope.read(_load_header, settings, advice)["timesteps"]
+        return self._envelope.read(partial(_load_header, settings=settings), settings, advice)["timesteps"]
 
     def restore_monitors(self) -> None:
         """Put the episode logs back as they were. Later episodes belong to training that was lost."""
@@ -98,7 +94,7 @@ class Checkpoint:
             vars(model.get_vec_normalize_env()).update(state["normalization"])
         for evaluator, evaluations in zip(_evaluators(callbacks), state["evaluations"], strict=False):
             vars(evaluator).update(evaluations)
-        _restore_learning_curve(model, state)
+        restore_learning_curve(model, state)
         for callback in callbacks:
             callback.n_calls = model.num_timesteps // model.n_envs
 

@@ -13,6 +13,7 @@ from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.manifest import manifests_in
 from sb3_visgen.experiments.runs.settings import as_saved
 from sb3_visgen.experiments.training.hyperparams import parse_yaml_scalars
+from sb3_visgen.migrations.training_runs import upgrade_settings
 from sb3_visgen.storage.files import sole_writer, write_text
 from sb3_visgen.storage.settings import changed_settings, check_same_settings
 
@@ -66,7 +67,7 @@ def check_finished(run: Agent, args: dict[str, Any], config: dict[str, Any]) -> 
     check_whole(run.model_path, "Move it away to train the run again.")
     advice = f"Restore that, or leave out --resume to start a new run. To train this model further, pass -i {run.model_path}"
     stored, given = _settings_of(run.args, run.config), _settings_of(as_saved(args), as_saved(config))
-    check_same_settings(run.output, stored, given, advice)
+    check_same_settings(run.output, upgrade_settings(stored, given), given, advice)
 
 
 def record_flags(run: Agent, args: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""For older files: work out the manifest of a folder that plain rl-zoo or version 0.1.0 wrote, and that so has none."""
+"""Version 0.1.0 wrote no manifest. This finds its results, reports and records of a job among the files of a folder."""
 
 import json
 import re
@@ -35,30 +35,19 @@ def _entries(file: Path) -> dict[str, Any]:
     return {}
 
 
-def _env_name(folder: Path) -> str | None:
-    for file in sorted(folder.glob("*/args.yml")):
-        return file.parent.name
-    # A run that was killed early has episode logs, and an empty folder whose name starts its own.
-    if any(folder.glob("*monitor.csv")):
-        for child in folder.iterdir():
-            if child.is_dir() and folder.name.startswith(f"{child.name}_"):
-                return child.name
-    return None
-
-
 def _report_files(folder: Path) -> list[Path]:
     stems = {"report"} | {table.stem for table in folder.glob("*.csv") if _text(table, len(_HEADER)) == _HEADER}
     patterns = {folder / f"{stem}{suffix}": pattern for stem in stems for suffix, pattern in _REPORT_PATTERNS.items()}
     return [file for file, pattern in patterns.items() if (text := _text(file)) and re.fullmatch(pattern, text)]
 
 
-def reconstruct_manifest(folder: Path) -> dict[str, Any]:
+def manifest_fields(folder: Path) -> dict[str, Any]:
     """The fields of a ``Manifest``, as far as the folder's files show them."""
     files: dict[str, str | None] = {file.name: sha256_of(file) for file in _report_files(folder)}
     if "env" in _entries(folder / "generalization.json").get("settings", {}):
         # No digest, as the user may have edited them. So they may be set aside, but are never replaced.
         files |= {name: None for name in _RESULT_FILES if (folder / name).is_file()}
-    fields: dict[str, Any] = {"env_name": _env_name(folder), "files": files}
+    fields: dict[str, Any] = {"files": files}
     job = _entries(folder / "job.json")
     if "train_args" in job:
         fields["job"] = {name: value for name, value in job.items() if name != "format"}

@@ -1,0 +1,82 @@
+"""Bring a checkpoint of ``robustify`` to format 3, so that the call that wrote it goes on from it."""
+
+import re
+import sys
+from typing import Any
+
+import torch as th
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+
+from sb3_visgen.storage.settings import settings_as_text
+
+# What a call got in formats 1 and 2, if it left these out
+_OLD_DEFAULTS = {
+    "augmentation": [{"background": {"p": 0.7}}, {"recolor": {"p": 0.75}}, {"lighting": {"p": 0.3}}],
+    "n_states": 20_000,
+}
+# The name of a weight of a front end: its extractor, its image's number, and the rest
+_FRONT_END_WEIGHT = re.compile(r"(.+)\.front_ends\.(\d+)\.(.+)")
+
+
+def upgrade_checkpoint(
+    content: dict[str, Any], identity: dict[str, str], defaults: dict[str, Any], teacher: Any
+) -> dict[str, Any]:
+    """
+    Change the content in place, and return it.
+
+    :param identity: That of the call that wants to go on
+    :param defaults: What that call would have as its ``augmentation`` and ``n_states``, had it left them out
+    :param teacher: The network of that call's teacher
+    """
+    if content["format"] >= 3:
+        return content
+    content["identity"] = _upgrade_identity(content["identity"], identity, settings_as_text(defaults))
+    if content["identity"] != identity:  # The caller refuses it, and says why.
+        return content
+    if content["format"] == 1:
+        _upgrade_labels(content["dataset"]["tables"][-1], teacher)
+    if identity["front_end"] == "True":
+        _upgrade_front_ends(content["policy"])
+        _forget_stages(content)
+    return content
+
+
+def _upgrade_labels(labels: dict[str, th.Tensor], teacher: Any) -> None:
+    """Continuous actions went from -1 to 1 between their bounds, and no action was masked."""
+    if "action" in labels:
+        actions, space = labels["action"], teacher.action_space
+        half_low, half_high = (actions.new_tensor(bound.ravel() / 2) for bound in (space.low, space.high))
+        labels["action"] = half_high + half_low + (half_high - half_low) * actions
+    if isinstance(teacher, MaskableActorCriticPolicy):
+        shape = *labels["value"].shape[:2], len(teacher.state_dict()["action_net.bias"])
+        labels["action_masks"] = th.ones(shape, dtype=th.bool)
+
+
+def _upgrade_identity(stored: dict[str, str], given: dict[str, str], defaults: dict[str, str]) -> dict[str, str]:
+    """A setting that was not recorded is taken to be the same, and an old default agrees with today's."""
+    stored = given | stored
+    for name, old_default in settings_as_text(_OLD_DEFAULTS).items():
+        if stored.get(name) == old_default and given.get(name) == defaults[name]:
+            stored[name] = given[name]
+    return stored
+
+
+def _upgrade_front_ends(weights: dict[str, th.Tensor]) -> None:
+    """
+    They get a threshold of 0, which the end of the run replaces.
+
+    Only those of the first extractor were trained, and the others got their weights as a stage ended. They get them now,
+    as the run may go on after the end of today's stage.
+    """
+    first: dict[tuple[str, str], th.Tensor] = {}
+    for key in list(weights):
+        if match := _FRONT_END_WEIGHT.fullmatch(key):
+            extractor, image, name = match.groups()
+            weights[key] = first.setdefault((image, name), weights[key])
+            weights.setdefault(f"{extractor}.front_ends.{image}.familiar_change", th.zeros(()))
+
+
+def _forget_stages(content: dict[str, Any]) -> None:
+    """They were others. With no plan, the trainer finds its place by the updates and seconds so far, up to this stage."""
+    content.pop("plan", None)
+    content["state"]["stage"] = sys.maxsize
