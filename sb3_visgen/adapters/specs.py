@@ -31,7 +31,7 @@ def describe_observation(source: Any, **layout: Unpack[Layout]) -> ObservationSp
         return env_spec(source, layout)
     if not hasattr(source, "observation_space"):
         raise ValueError(f"Expected a model, a policy, a Gymnasium env or a VecEnv, got {source!r}.")
-    return _before_standardization(model_spec(source, layout), _known_statistics(source))
+    return before_standardization(model_spec(source, layout), _known_statistics(source))
 
 
 def model_spec(model: Any, layout: Mapping[str, Any] | None = None, env: Any = None) -> ObservationSpec:
@@ -72,7 +72,7 @@ def env_spec(env: Any, layout: Mapping[str, Any] | None = None, mask: Any = None
 
 def acting_spec(model: Any, venv: VecEnv, layout: Mapping[str, Any] | None = None) -> ObservationSpec:
     """The :func:`model_spec` in an env that matches the model, in the units before that env's ``VecNormalize``."""
-    return _before_standardization(model_spec(model, layout, venv), unwrap_vec_normalize(venv))
+    return before_standardization(model_spec(model, layout, venv), unwrap_vec_normalize(venv))
 
 
 def inherited_layout(model: Any, layout: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +96,8 @@ def _infer(space: spaces.Space, layout: dict[str, Any], frames: dict[str, int], 
     return ObservationSpec.infer(space, **layout, mask=mask)
 
 
-def _before_standardization(spec: ObservationSpec, normalize: VecNormalize | None) -> ObservationSpec:
+def before_standardization(spec: ObservationSpec, normalize: VecNormalize | None) -> ObservationSpec:
+    """A model's spec in the units that ``normalize`` takes."""
     standardized = standardizations(normalize, spec.space)
     raw_images = {key: standardized[key].raw_space(image.space) for key, image in spec.images.items() if key in standardized}
     return replace(spec.for_space(with_entries(spec.space, raw_images)), standardized=standardized)

@@ -112,9 +112,11 @@ def robustify(
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
         mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
         if front_end is None:
-            front_end = files.choose_front_end(default=student is None and mix.is_repairable)
+            front_end = files.choose_front_end(student is None and mix.is_repairable and copy.takes_front_end(mix.spec))
         if front_end:
             copy = _with_front_end(copy, mix, seed)
+        else:
+            copy.check_trainable()
         files.check_room(copy)
         recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)

@@ -9,15 +9,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import cloudpickle
-import torch as th
-
 from sb3_visgen.adapters.model_files import model_bytes, read_model_data, with_zip_suffix
 from sb3_visgen.distillation.agents import AlgorithmAgent, PolicyAgent
 from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.robust import Agent, FrameSource
+from sb3_visgen.robust.copying import pickled
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.storage.files import atomic_write, check_writable
+from sb3_visgen.storage.marks import marked_as_copy, marked_class
 
 # By how much a copy may agree less, under a mild change, with what its teacher does on clean images
 _TOLERATED_AGREEMENT = 0.1
@@ -39,18 +38,16 @@ def content_of(agent: Agent) -> bytes:
     """The file of an agent's model: SB3's own, or else the whole object as ``torch.save`` writes it."""
     if isinstance(agent, AlgorithmAgent):
         return model_bytes(agent.model)
-    file = io.BytesIO()
-    if isinstance(agent, PolicyAgent):
-        agent.model.save(file)
-    else:
-        th.save(agent.model, file, pickle_module=cloudpickle)
-    return file.getvalue()
+    if not isinstance(agent, PolicyAgent):
+        return marked_as_copy(pickled(agent.model), type(agent.model))
+    agent.model.save(file := io.BytesIO())
+    return marked_as_copy(file.getvalue(), type(agent.model))
 
 
 def _is_robust_copy(path: Path) -> bool:
     with suppress(ValueError):
         return "distilled_on" in read_model_data(path)
-    return False
+    return marked_class(path) is not None
 
 
 def check_place(path: Path, n_bytes: int) -> None:
