@@ -1,6 +1,7 @@
 """Work that was begun under other defaults goes on by the same call or command, and finished work stays finished."""
 
 import csv
+import json
 import lzma
 import pickle
 import shutil
@@ -17,9 +18,11 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_visgen import FrontEndExtractor, robustify
+from sb3_visgen.augmentations.mixes import mix_against
 from sb3_visgen.cli import main
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.migrations.robustify_checkpoints import upgrade_checkpoint
+from sb3_visgen.storage.settings import stable_repr
 from tests.support.models import Probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core", "ignore:RobustTrainingCallback has had little")
@@ -129,6 +132,11 @@ def test_the_old_defaults_may_be_spelled_out(tmp_path):
     call = dict(against=["color", "lighting", "background"], n_states=20_000, front_end=False)
     robustify_still(tmp_path, watcher := Watcher(), **call)
     assert watcher.updates == [9, 10]
+
+
+def test_each_old_value_of_against_gives_the_mix_that_checkpoints_have_recorded():
+    recorded = json.loads((DEFAULTS / "mixes.json").read_text())
+    assert len(recorded) == 6 and {kinds: stable_repr(mix_against(kinds.split())) for kinds in recorded} == recorded
 
 
 def test_every_extractor_gets_the_front_end_that_an_old_run_was_training():
