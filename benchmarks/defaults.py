@@ -22,8 +22,7 @@ from suite import SUITE, Task
 from sb3_visgen import CNSNExtractor, NetRandPPO, NetRandSAC, evaluate_generalization
 from sb3_visgen.envs.procgen.themed import reuse_servers
 
-# The last is CNSN with a warm-up that ends with the run, which stands in for a run that is as long as the default warm-up.
-METHODS = ["stock", "cnsn", "netrand", "cnsn_grown"]
+METHODS = ["stock", "cnsn", "netrand"]
 # The multiples of a task's steps at which an agent is played. The last ends the run, and has the unseen splits too.
 STAGES = [1.0, 1.25, 2.0]
 
@@ -31,12 +30,6 @@ STAGES = [1.0, 1.25, 2.0]
 def make_model(task: Task, method: str, seed: int) -> BaseAlgorithm:
     if method == "cnsn":
         return task.make_model(seed, features_extractor_class=CNSNExtractor)
-    if method == "cnsn_grown":
-        if task.algorithm is not PPO:
-            raise ValueError("cnsn_grown is for the tasks of PPO.")
-        n_updates = int(STAGES[-1] * task.steps * task.settings["n_epochs"] / task.settings["batch_size"])
-        options = {"cnsn": {"warmup": n_updates}}
-        return task.make_model(seed, features_extractor_class=CNSNExtractor, features_extractor_kwargs=options)
     if method == "netrand":
         return task.make_model(seed, NetRandPPO if task.algorithm is PPO else NetRandSAC)
     return task.make_model(seed)
@@ -88,18 +81,15 @@ def measure(name: str, method: str, seed: int) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=SUITE, default=SUITE)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:-1])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("-o", "--output", type=Path, default=Path("defaults.csv"))
     args = parser.parse_args()
     th.set_num_threads(1)
     source = {"commit": provenance.commit(), "processor": provenance.processor()}
     for seed, task, method in itertools.product(args.seeds, args.tasks, args.methods):
-        if args.output.is_file() and f"\n{task},{method},{seed}," in args.output.read_text():
-            continue
-        rows = pd.DataFrame(measure(task, method, seed))
-        print(rows.to_string(index=False), flush=True)
-        rows.assign(**source).to_csv(args.output, mode="a", header=not args.output.is_file(), index=False, lineterminator="\n")
+        if not provenance.is_recorded(args.output, task, method, seed):
+            provenance.append(args.output, pd.DataFrame(measure(task, method, seed)), source)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import torch as th
 
 
@@ -20,3 +21,13 @@ def processor(device: str = "cpu") -> str:
         return th.cuda.get_device_name()
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if platform.system() == "Linux" else []
     return names[0] if names else platform.processor()
+
+
+def is_recorded(results: Path, task: str, method: str, seed: int) -> bool:
+    """Whether a results file whose rows start with those three has the run."""
+    return results.is_file() and f"\n{task},{method},{seed}," in results.read_text()
+
+
+def append(results: Path, rows: pd.DataFrame, source: dict[str, str]) -> None:
+    print(rows.to_string(index=False), flush=True)
+    rows.assign(**source).to_csv(results, mode="a", header=not results.is_file(), index=False, lineterminator="\n")

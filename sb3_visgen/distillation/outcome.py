@@ -13,6 +13,7 @@ from sb3_visgen.adapters.model_files import model_bytes, read_model_data, with_z
 from sb3_visgen.distillation.agents import AlgorithmAgent, PolicyAgent
 from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.robust import Agent, FrameSource
+from sb3_visgen.robust.agreement import UNCHANGED
 from sb3_visgen.robust.copying import pickled
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.storage.files import atomic_write, check_writable
@@ -21,8 +22,8 @@ from sb3_visgen.storage.marks import marked_as_copy, marked_class
 # By how much a copy may agree less, under a mild change, with what its teacher does on clean images
 _TOLERATED_AGREEMENT = 0.1
 _ADVICE = (
-    "If the task depends on colour or on a large surface, leave `color` or `background` out of `against`. "
-    "Otherwise raise `gradient_steps` or `time_budget`."
+    "Raise `gradient_steps` or `time_budget`. Add to `against` any change under which the copy is behind, and weaken or leave "
+    "out any that hides what the task needs, such as `color`."
 )
 
 
@@ -102,7 +103,9 @@ def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict]) ->
     """Why the copy must not pass for a success, if it must not."""
     if seen is not None and seen.failed:
         return f"The copy is far worse than its teacher: the seen return fell {_describe(seen)}."
-    if behind := changes_behind(agreements):
+    # A retrained policy may act otherwise, and as well. The returns tell that, so only what a change adds to it counts.
+    excused = agreements[UNCHANGED].fall if seen is not None and agreements else 0.0
+    if behind := changes_behind(agreements, excused):
         return f"The copy is worse than its teacher on these images: {behind}."
     return None
 
@@ -137,7 +140,8 @@ def _report_returns(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
         )
 
 
-def changes_behind(verdicts: Mapping[str, Verdict]) -> str:
+def changes_behind(verdicts: Mapping[str, Verdict], excused: float = 0.0) -> str:
     """Text about the mild changes under which the copy is clearly behind its teacher. It is empty if there are none."""
-    behind = {kind: verdict for kind, verdict in verdicts.items() if verdict.fall - verdict.margin > _TOLERATED_AGREEMENT}
+    tolerated = _TOLERATED_AGREEMENT + excused
+    behind = {kind: verdict for kind, verdict in verdicts.items() if verdict.fall - verdict.margin > tolerated}
     return ", ".join(f"{kind} (agreement fell from {v.teacher:.0%} to {v.copy:.0%})" for kind, v in behind.items())

@@ -10,11 +10,13 @@ from sb3_visgen.patching import eval_mode
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.outputs import Context, from_columns, to_columns
+from sb3_visgen.robust.outputs import Context, Outputs, from_columns, to_columns
 from sb3_visgen.robust.seen_check import Verdict, compare_scores
 from sb3_visgen.robust.sources import Batch, FrameSource
 
 UNCHANGED = "unchanged"
+# An agreement of 0 is at least this share of the range of actions away from the wanted one.
+_LEAST_BLIND_SHARE = 0.1
 # A frame is familiar at least up to this multiple of the change that this share of the source's frames stay below.
 _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 
@@ -40,7 +42,9 @@ class Agreement:
     :param batch_size: The observations in each
     """
 
-    def __init__(self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, n_batches: int, batch_size: int, seed: int) -> None:
+    def __init__(
+        self, teacher: Agent, student: Agent, source: FrameSource, mix: Mix, n_batches: int, batch_size: int, seed: int
+    ) -> None:
         self._teacher, self._student, self._source, self._mix = teacher, student, source, mix
         self._window = student.window
         self._n_batches, self._n_windows = n_batches, max(batch_size // self._window, 2)
@@ -52,7 +56,7 @@ class Agreement:
         batches = (self._source.held_out(self._n_windows, self._window) for _ in range(self._n_batches))
         trials = [trial for batch in batches for trial in self._trials(batch, self._mixes)]
         blind = th.cat([trial.blind for trial in trials]).mean()
-        if not blind > 0:  # The teacher acts alike in all states.
+        if not blind > 0:  # The teacher's action is always zero.
             return {}
         verdicts = {}
         for kind in self._mixes:
@@ -95,15 +99,25 @@ class Agreement:
         raw, masks = to_tensors(batch.observations, student.device), to_tensors(dict(batch.masks), student.device)
         context = Context(window=self._window) if batch.labels is None else batch.labels.context
 
-        def distance(outputs: Any) -> th.Tensor:
+        def distance(outputs: Outputs) -> th.Tensor:
             return action_distance(wanted, outputs).view(-1, self._window).mean(1)
 
         with th.no_grad(), eval_mode(teacher.network), eval_mode(student.network):
             wanted = teacher.outputs(self._mix.as_seen(raw), context)
             elsewhere = from_columns({name: column.roll(self._window, 0) for name, column in to_columns(wanted).items()})
+            blind = distance(elsewhere)
+            blind = blind + (self._least_blind_distance(wanted) - blind.mean()).clamp(min=0)
             trials = []
             for kind, mix in mixes.items():
                 seen = mix.changed(raw, masks, self._n_windows, self._window)
-                answers = teacher.outputs(seen, context), student.outputs(seen, context), elsewhere
-                trials.append(_Trial(kind, seen, *map(distance, answers)))
+                answers = teacher.outputs(seen, context), student.outputs(seen, context)
+                trials.append(_Trial(kind, seen, *map(distance, answers), blind))
         return trials
+
+    def _least_blind_distance(self, wanted: Outputs) -> float:
+        """A teacher may act almost alike in all states. Differences that are of no consequence must not then look large."""
+        if wanted.action is None:
+            return 2 * _LEAST_BLIND_SHARE  # Two policies are at most 2 apart.
+        bounds = self._teacher.action_bounds()
+        sizes = wanted.action.abs().mean(0) if bounds is None else bounds[1].clamp(max=1)
+        return _LEAST_BLIND_SHARE * sizes.sum().item()

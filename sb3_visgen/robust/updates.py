@@ -112,13 +112,6 @@ class Updates:
             with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
                 colors = repair.repair(source).float()
             weights = 1 + objects / objects.mean().clamp(min=0.05)
-            if "w" in os.environ.get("X", ""):
-                if not hasattr(self, "_rare"):
-                    from sb3_visgen.augmentations.rarity import RareColors
-                    self._rare = RareColors(target)
-                self._rare.observe(target)
-                rare = self._rare.find(target)
-                weights = weights + rare / rare.mean().clamp(min=0.002)
             loss = loss + (weights * F.smooth_l1_loss(colors, target, reduction="none", beta=0.2)).mean()
             if frames == slice(None):
                 images[key] = repair.with_colors(changed[key], colors.clamp(0, 1), pose)

@@ -11,6 +11,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_visgen import CNSNExtractor, DrQ, DrQv2, FrontEndExtractor, evaluate_generalization, robustify
 from sb3_visgen.envs import VisualShift
 from sb3_visgen.policies import CNSNPolicy
+from sb3_visgen.robust.agreement import Agreement
+from sb3_visgen.robust.seen_check import Verdict
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, SideEnv, pixel_model, same_weights
 
 QUICK = dict(front_end=True, batch_size=16, n_states=40, n_eval_episodes=0, progress_bar=False)
@@ -97,3 +99,39 @@ def test_an_agent_that_needs_a_large_surface_is_not_blinded(front_end):
     envs = {"train": RoadEnv(), "color": VisualShift(RoadEnv(), "color", 0.5)}
     before, after = (evaluate_generalization(agent, envs, 100) for agent in (model, robust))
     assert before["train"].mean == after["train"].mean == 1 and after["color"].mean > 0.8
+
+
+class ColorCueEnv(SideEnv):
+    """Two squares of one shape, of which the red one marks the side to name."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.image = np.full(IMAGE.shape, 90, np.uint8)
+        for side in (0, 1):
+            top, color = self.np_random.integers(28), (220, 40, 40) if side == self.side else (40, 200, 60)
+            self.image[:, top : top + 8, 4 + 20 * side : 12 + 20 * side] = np.array(color)[:, None, None]
+        return self.image, {}
+
+
+@pytest.mark.slow
+def test_by_default_the_policy_stays_and_familiar_frames_pass_even_if_colour_is_the_cue(capsys):
+    model = PPO("CnnPolicy", make_vec_env(ColorCueEnv, 8, 0), n_steps=16, n_epochs=4, seed=0).learn(1536)
+    robust = robustify(model, ColorCueEnv, 500, n_states=500, n_eval_episodes=50)
+    assert same_weights(robust.policy.features_extractor.wrapped, model.policy.features_extractor)
+    assert "Agreement with the teacher" in capsys.readouterr().out
+
+    frames = th.tensor(np.stack([ColorCueEnv().reset(seed=seed)[0] for seed in range(100)]))
+    values = [agent.policy.predict_values(frames) for agent in (model, robust)]
+    assert (values[0] == values[1]).float().mean() >= 0.97
+    envs = {"train": ColorCueEnv()} | {shift: VisualShift(ColorCueEnv(), shift, 0.6) for shift in ("color", "overlay", "blur")}
+    before, after = (evaluate_generalization(agent, envs, 100, video_length=0) for agent in (model, robust))
+    assert before["train"].mean == 1 and all(after[name].mean >= before[name].mean - 0.04 for name in envs)
+
+
+def test_a_copy_that_is_behind_under_a_mild_change_is_an_error(tmp_path, monkeypatch):
+    verdicts = {"unchanged": Verdict(1, 0.8, 0.01, 99), "blur": Verdict(0.9, 0.4, 0.01, 99), "noise": Verdict(0.9, 0.7, 0, 99)}
+    monkeypatch.setattr(Agreement, "verdicts", lambda self: verdicts)
+    options = QUICK | dict(n_eval_episodes=2, save_path=tmp_path / "copy")
+    with pytest.raises(ValueError, match=r"images: blur \(agreement fell from 90% to 40%\)\. .*copy_rejected1"):
+        robustify(MODELS["ppo"](), NoiseEnv(), 2, against="color", **options)
+    assert [path.name for path in tmp_path.iterdir()] == ["copy_rejected1.zip"]

@@ -263,7 +263,9 @@ def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teac
         return result
 
     env, callback = TransformReward(SideEnv(), take_a_second), Probe(lambda _: ends.append(take_a_second(now[0] + 1)))
-    robustify(teacher, env, time_budget=100, front_end=True, callback=callback, **QUICK | {"n_states": 30})
+    robustify(
+        teacher, env, time_budget=100, callback=callback, **QUICK | {"n_states": 30, "front_end": True, "student": teacher}
+    )
     assert 24 <= sum(end > 64 for end in ends) <= 27  # Of the 36 seconds of that stage, 21 would fill the dataset.
 
 

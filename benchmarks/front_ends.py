@@ -1,0 +1,121 @@
+"""
+Call robustify with no option set on the tasks of benchmarks/suite.py and on DMC cartpole, and play each copy on every split.
+
+The teachers' weights are in benchmarks/weights. One that is missing is trained first.
+A run that the results file already holds is skipped, so the command can be stopped and repeated.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import provenance
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from suite import SUITE, Task
+from tasks import TASKS
+from teachers import clone, state_expert
+
+from sb3_visgen import evaluate_generalization, robustify
+from sb3_visgen.envs import VisualShift
+from sb3_visgen.envs.procgen.themed import reuse_servers
+
+WEIGHTS = Path(__file__).with_name("weights")
+METHODS = ["teacher", "env", "recordings", "last_default"]
+# What robustify did by default in version 0.1.0
+LAST_DEFAULT = dict(front_end=False, against=["color", "lighting", "background"])
+N_RECORDED = 6000
+
+
+def all_tasks(data_dir: str | None) -> dict[str, Task]:
+    make_cartpole = partial(TASKS["cartpole"], data_dir=data_dir)
+    return SUITE | {"cartpole": Task(make_cartpole, ["color_hard", "video_hard"], PPO, {"n_steps": 64}, 1, 0, 10)}
+
+
+def train_teacher(name: str, task: Task) -> BaseAlgorithm:
+    if name == "cartpole":
+        with tempfile.TemporaryDirectory() as folder:
+            return clone(name, state_expert(name, Path(folder), 0), 0)
+    model = task.make_model(0).learn(int((1.25 if name == "catch" else 2) * task.steps))
+    model.env.close()
+    return model
+
+
+def save_weights(model: BaseAlgorithm, name: str) -> None:
+    """In half precision. SAC's target networks are left out."""
+    WEIGHTS.mkdir(exist_ok=True)
+    weights = {key: value.half() for key, value in model.policy.named_parameters() if "target" not in key}
+    th.save({key: value.detach() for key, value in weights.items()}, WEIGHTS / f"{name}.pt")
+
+
+def load_teacher(name: str, task: Task) -> BaseAlgorithm:
+    if not (WEIGHTS / f"{name}.pt").is_file():
+        save_weights(train_teacher(name, task), name)
+    model, weights = task.make_model(0), th.load(WEIGHTS / f"{name}.pt")
+    model.env.close()
+    model.env = None
+    for key, parameter in model.policy.named_parameters():
+        parameter.data.copy_(weights[key.replace("_target", "")])
+    return model
+
+
+def record(model: BaseAlgorithm, task: Task, seed: int) -> list[np.ndarray]:
+    """Episodes of the agent's own play, as its user would record them."""
+    model.set_random_seed(seed)
+    episodes: list[np.ndarray] = []
+    with task.make_env("train") as env:
+        while sum(map(len, episodes)) < N_RECORDED:
+            frames, done = [np.array(env.reset(seed=10**6 * (1 + seed) + len(episodes))[0])], False
+            while not done:
+                observation, _, terminated, truncated, _ = env.step(model.predict(frames[-1])[0])
+                frames.append(np.array(observation))
+                done = terminated or truncated
+            episodes.append(np.stack(frames))
+    return episodes
+
+
+def measure(name: str, task: Task, method: str, seed: int) -> list[dict[str, Any]]:
+    model, make_env, n_envs = load_teacher(name, task), partial(task.make_env, "train"), min(task.n_envs, 5)
+    start = time.process_time()
+    if method == "recordings":
+        episodes = record(model, task, seed)
+        ends = np.concatenate([np.arange(len(episode)) == len(episode) - 1 for episode in episodes])
+        model = robustify(model, {"observations": np.concatenate(episodes), "dones": ends}, seed=seed, progress_bar=False)
+    elif method != "teacher":
+        options = LAST_DEFAULT if method == "last_default" else {}
+        model = robustify(model, make_env, n_envs=n_envs, seed=seed, progress_bar=False, **options)
+    run = {"task": name, "method": method, "seed": seed, "cpu_seconds": round(time.process_time() - start)}
+    splits = task.splits() | {"blur": lambda: VisualShift(make_env(), "blur", 0.5)}
+    result = evaluate_generalization(model, splits, task.episodes, task.deterministic, n_envs=n_envs, video_length=0)
+    return [
+        run | {"split": split, "episodes": task.episodes, "return": round(played.mean, 4)} for split, played in result.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=all_tasks(None), default=all_tasks(None))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS[:2])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--data-dir", help="DMC-GB's data")
+    parser.add_argument("-o", "--output", type=Path, default=Path("front_ends.csv"))
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    source, tasks = {"commit": provenance.commit(), "processor": provenance.processor()}, all_tasks(args.data_dir)
+    for seed, name, method in itertools.product(args.seeds, args.tasks, args.methods):
+        if method == "teacher" and seed != args.seeds[0]:
+            continue
+        if not provenance.is_recorded(args.output, name, method, seed):
+            provenance.append(args.output, pd.DataFrame(measure(name, tasks[name], method, seed)), source)
+
+
+if __name__ == "__main__":
+    with reuse_servers():
+        main()

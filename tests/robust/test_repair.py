@@ -1,0 +1,49 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_visgen.observations.image import ImageSpec
+from sb3_visgen.robust.repair import FrameRepair
+
+STACK = ImageSpec.infer(spaces.Box(0, 255, (9, 16, 16), np.uint8))
+
+
+def count_frames(repair):
+    counts = []
+    repair.stem.register_forward_hook(lambda _, inputs, output: counts.append(len(output)))
+    return counts
+
+
+def test_acting_repairs_each_frame_once_with_the_same_result():
+    repair, video = FrameRepair(STACK, scaled=True), th.rand(2, 18, 16, 16)
+    stacks = [video[:, start : start + 9] for start in (0, 3, 6, 0, 3)]  # The fourth begins another episode.
+    wanted, counts = [repair(stack).detach() for stack in stacks], count_frames(repair)
+    with th.no_grad():
+        th.testing.assert_close([repair(stack) for stack in stacks], wanted)
+    assert counts == [6, 2, 2, 6, 2]
+
+
+def test_new_weights_are_used_for_the_whole_stack_and_no_frame_is_saved():
+    repair, video = FrameRepair(STACK, scaled=True), th.rand(1, 12, 16, 16)
+    other, size = FrameRepair(STACK, scaled=True), len(pickle.dumps(repair))
+    with th.no_grad():
+        repair(video[:, :9])
+        repair.load_state_dict(other.state_dict())
+        th.testing.assert_close(repair(video[:, 3:]), other(video[:, 3:]))
+    assert len(pickle.dumps(repair)) < size + 1000
+
+
+@pytest.mark.parametrize("align", [False, True])
+def test_a_stack_is_left_exactly_as_it_is_if_no_frame_would_change_much(align):
+    repair = FrameRepair(STACK, scaled=False, align=align, keep_familiar=True)
+    stacks = 255 * th.rand(6, 9, 16, 16) * th.linspace(0.1, 1, 6).view(-1, 1, 1, 1)
+    repaired = repair(stacks)
+    changes = ((repaired - stacks) / 255).view(6, 3, -1).square().mean(2).sqrt().amax(1)
+    th.testing.assert_close(repair.change(stacks), changes)
+
+    repair.familiar_change.fill_(changes.sort().values[2:4].mean().item())
+    is_familiar = (changes < repair.familiar_change).view(-1, 1, 1, 1)
+    assert is_familiar.sum() == 3 and th.equal(repair(stacks), th.where(is_familiar, stacks, repaired))
