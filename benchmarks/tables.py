@@ -257,17 +257,6 @@ def defaults_strengths() -> Rows:
     return rows
 
 
-def grown_cnsn() -> Rows:
-    data = where(read_defaults(), stage=2.0)
-    rows = [["Task", "Seeds", "Stock, seen", "CNSN, seen", "Stock, unseen", "CNSN, unseen"]]
-    for task, title in SUITE.items():
-        if seeds := set(where(data, task=task, method="cnsn_grown")["seed"]):
-            runs = where(data[data["seed"].isin(seeds)], task=task)
-            cells = [where(runs, method=m, split=split) for split in ("train", "unseen") for m in ("stock", "cnsn_grown")]
-            rows.append([title, str(len(seeds)), *map(score, cells)])
-    return rows
-
-
 def one_liners() -> Rows:
     rows = [["Method", "Return under new looks, without it", "With it", "Cost"]]
     before = final_shares("stock", "score", "unseen")
@@ -309,7 +298,6 @@ TABLES: dict[str, Callable[..., Rows]] = {
         defaults_learning,
         defaults_returns,
         defaults_strengths,
-        grown_cnsn,
         one_liners,
         speed,
     )
