@@ -36,7 +36,7 @@ class Agreement:
     """
     Tries both agents under a mild change of every kind.
 
-    An agreement of 1 is the teacher's action on the clean image. One of 0 is as far from it as its action in another state.
+    An agreement of 1 is the teacher's action on the clean image, and 0 is as far from it as its action in another state.
 
     :param n_batches: The batches that each measure takes
     :param batch_size: The observations in each

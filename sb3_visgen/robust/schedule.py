@@ -82,10 +82,10 @@ def choose_recipe(front_end: bool, frozen: bool, align: bool, has_gradient: bool
         return Recipe([_IMITATE], _EASING_OFF, 0.3, 10_000, 20_000)
     first = [_ALIGN] if align else []
     half = (1 - _ALIGN.length * len(first)) / 2
-    repair = Stage("front end", Updates.repair, half, 3.0)
+    repair = Stage("front end", Updates.repair, half, 2.0)
     if not frozen:
         return Recipe([*first, repair, _IMITATE._replace(length=half, rate=0.5)], _EASING_OFF, 0.3, 10_000, 20_000)
-    second = Stage("front end, guided", Updates.guide, half, 3.0) if has_gradient else repair
+    second = Stage("front end, guided", Updates.guide, half, 2.0) if has_gradient else repair
     return Recipe([*first, repair._replace(arc=(0.0, 0.5)), second._replace(arc=(0.5, 1.0))], [], 1.0, 4000, 6000)
 
 

@@ -1,6 +1,5 @@
 """The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -23,6 +22,10 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 
 # The observations from which the loss takes its scales
 _N_USUAL = 256
+# The policy's share in a front end's loss. With more, it paints what suits the policy in place of what is there.
+_POLICY_WEIGHT = 0.02
+# A front end gets half a batch of frames of up to so many pixels, and fewer of larger ones.
+_USUAL_PIXELS = 96 * 96
 
 
 class Updates:
@@ -77,14 +80,14 @@ class Updates:
     def guide(self, clean_share: float) -> th.Tensor:
         """Train it on whole stacks, also so that the frozen policy acts on them as it does on the clean ones."""
         n_frames = max(repair.shape.n_frames for repair in self._site.repairs.values())
-        n_windows = max(self._n_windows // 2 // n_frames, 2)
+        n_windows = max(self._n_front_end_windows // n_frames, 2)
         batch = self._sample(n_windows)
         labels = self._labels(batch)
         draws = self._mix.augmenter.sample(n_windows, self._window)
         pixel_loss, repaired = self._restore(batch, draws, clean_share, self._window, slice(None))
         with self._showing(repaired), self._student.in_precision(self._dtype):
             outputs = self._student.outputs(self._mix.as_seen(batch.observations), labels.context)
-        return pixel_loss + float(os.environ.get("W", 0.02)) * self._loss.disagreement(labels, outputs).mean()
+        return pixel_loss + _POLICY_WEIGHT * self._loss.disagreement(labels, outputs).mean()
 
     def _restore(
         self, batch: Batch, draws: list[th.Tensor], clean_share: float, window: int, frames: slice
@@ -135,6 +138,11 @@ class Updates:
         assert self._student.front_end is not None
         return self._student.front_end
 
+    @property
+    def _n_front_end_windows(self) -> int:
+        pixels = max(repair.shape.height * repair.shape.width for repair in self._site.repairs.values())
+        return max(int(self._n_windows / 2 * min(_USUAL_PIXELS / pixels, 1)), 1)
+
     def _sample(self, n_windows: int) -> Batch:
         observations, masks, labels = self._source.sample(n_windows, self._window)
         return Batch(to_tensors(observations, self._device), to_tensors(dict(masks), self._device), labels)
@@ -146,8 +154,8 @@ class Updates:
             return self._teacher.outputs(self._mix.as_seen(batch.observations), Context(window=self._window))
 
     def _sample_for_front_end(self) -> tuple[Batch, list[th.Tensor]]:
-        """Half a batch, and each augmentation's draws for it."""
-        batch = self._sample(max(self._n_windows // 2, 1))
+        """A batch, and each augmentation's draws for it."""
+        batch = self._sample(self._n_front_end_windows)
         return batch, self._mix.augmenter.sample(count_rows(batch.observations))
 
     def _front_end_inputs(self, raw: Any) -> dict[str, th.Tensor]:
