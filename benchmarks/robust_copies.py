@@ -1,5 +1,5 @@
 """
-Robustify the teachers of benchmarks/teachers.py, and play each copy and its teacher on every split.
+Robustify the teachers of benchmarks/teachers.py without a front end, and play each copy and its teacher on every split.
 
 A run that the results file already holds is skipped, so the command can be stopped and repeated.
 """
@@ -22,15 +22,10 @@ from sb3_visgen import evaluate_generalization, robustify
 _DMC = ["train", "color_hard", "video_hard"]
 SPLITS = {"cartpole": _DMC, "cup": _DMC, "walker": _DMC, "car": ["train", "domain_randomize"], "coinrun": ["train", "test"]}
 SPLITS["collect"] = ["train", "color_easy", "color_hard", "moving_background"]
-CAMERA_SPLITS = ["rotate_easy", "shift_easy", "rotate_shift_easy"]
 EPISODES = {"cartpole": 10, "cup": 10, "walker": 10, "car": 10, "collect": 500, "coinrun": 100}
-WITH_CAMERA = ["color", "lighting", "background", "camera"]
 METHODS: dict[str, dict[str, Any]] = {
     "teacher": {},
-    "stock": {},
-    "front_end": {"front_end": True},
-    "camera": {"against": WITH_CAMERA},
-    "camera_front_end": {"against": WITH_CAMERA, "front_end": True},
+    "stock": {"front_end": False, "against": ["color", "lighting", "background"]},
 }
 COLUMNS = ["task", "method", "seed", "budget", "seconds", "split", "episodes", "return", "success_rate", "data", "warnings"]
 
@@ -44,8 +39,7 @@ def measure(task: str, method: str, seed: int, args: argparse.Namespace) -> list
             model = robustify(model, TASKS[task], save_path=args.teachers / f"{task}_{method}_{seed}", **options)
     seconds, notes = round(time.monotonic() - start), [str(warning.message).split(". ")[0] for warning in caught]
     is_dmc = SPLITS[task] is _DMC
-    splits = SPLITS[task] + CAMERA_SPLITS * (is_dmc and method.startswith(("teacher", "camera")))
-    envs = {split: partial(TASKS[task], split, **{"data_dir": args.data_dir} if is_dmc else {}) for split in splits}
+    envs = {split: partial(TASKS[task], split, **{"data_dir": args.data_dir} if is_dmc else {}) for split in SPLITS[task]}
     result = evaluate_generalization(model, envs, EPISODES[task], deterministic=task != "coinrun", n_envs=n_envs)
     print(f"{task}, {method}, seed {seed}, {seconds} s", *notes, result, sep="\n", flush=True)
     run = [task, method, seed, args.seconds * (method != "teacher"), seconds]
@@ -69,9 +63,7 @@ def main() -> None:
         args.output.write_text(",".join(COLUMNS) + "\n")
     for seed, task, method in itertools.product(args.seeds, args.tasks, args.methods):
         done = {tuple(row[:3]) for row in csv.reader(args.output.read_text().splitlines())}
-        unwanted = (method == "teacher" and seed != args.seeds[0]) or (
-            method.startswith("camera") and SPLITS[task] is not _DMC
-        )
+        unwanted = method == "teacher" and seed != args.seeds[0]
         if not unwanted and (task, method, str(seed)) not in done:
             rows = measure(task, method, seed, args)
             with args.output.open("a", newline="") as file:

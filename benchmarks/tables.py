@@ -25,21 +25,19 @@ TASKS = {
     "collect": "Collect",
     "coinrun": "CoinRun-Small",
 }
-COPIES = {"stock": "Default copy", "front_end": "With a front end", "camera": "Default copy"}
-COPIES["camera_front_end"] = COPIES["front_end"]
-SIDE_BY_SIDE = ["stock", "front_end"]
 SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
 HEADLINES = {
     ("cartpole", "video_hard"): "DMC cartpole, with videos behind it",
-    ("car", "domain_randomize"): "CarRacing, in random colours",
-    ("coinrun", "test"): "CoinRun-Small, on new backgrounds (success rate)",
-    ("collect", "color_hard"): "Collect, the built-in game, in new colours",
+    ("catch", "moving_background"): "Catch, a built-in game, with a moving background",
+    ("coinrun", "test"): "CoinRun-Small, on new backgrounds",
+    ("doom", "unseen"): "Doom, with other walls and floors",
+    ("room", "unseen"): "A 3D room, with other walls and floors",
 }
 ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC", "trpo": "TRPO"}
 METHODS = {
     "baseline": "",
-    "baseline+robustify": ", and then `robustify`",
-    "robust": " with robust training",
+    "baseline+robustify": ", and then `robustify` without a front end",
+    "robust": " with the second pass",
     "cnsn": " with CNSN",
     "pooled": " with pooled IMPALA",
     "netrand": " with Network Randomization",
@@ -88,37 +86,49 @@ def where(data: pd.DataFrame, **values: str | float) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
-def robust_copies(*methods: str) -> Rows:
-    data = read("robust_copies")
-    rows = [["Task", "Split", "Teacher", *(cell for method in methods for cell in (COPIES[method], "Kept"))]]
+def robust_copies() -> Rows:
+    data, rows = read("robust_copies"), [["Task", "Minutes", "Split", "Teacher", "Copy", "Kept"]]
     for task, title in TASKS.items():
-        teacher = where(data, task=task, method="teacher")
+        teacher, copies = (where(data, task=task, method=method) for method in ("teacher", "stock"))
         seen = where(teacher, split="train")["score"].mean()
-        for split in where(data[data["method"].isin(methods)], task=task)["split"].unique():
-            rows.append([title * (split == "train"), f"`{split}`", score(where(teacher, split=split))])
-            for runs in (where(data, task=task, method=method, split=split) for method in methods):
-                rows[-1] += ["", ""] if runs.empty else [score(runs), f"{runs['score'].mean() / seen:.0%}"]
+        for split, runs in copies.groupby("split", sort=False):
+            start = [title, str(runs["budget"].max() // 60)] if split == "train" else ["", ""]
+            rows.append(
+                [*start, f"`{split}`", score(where(teacher, split=split)), score(runs), f"{runs['score'].mean() / seen:.0%}"]
+            )
     return rows
 
 
-def copy_budgets() -> Rows:
-    data = where(read("robust_copies"), split="train")
-    copies = data[data["method"].isin(SIDE_BY_SIDE)]
-    rows = [["Task", "Minutes for a copy", "Default copies", "Copies with a front end", "Episodes of a split"]]
-    for task, title in TASKS.items():
-        for (seconds, episodes), runs in where(copies, task=task).groupby(["budget", "episodes"]):
-            counts = (str(len(where(runs, method=method))) for method in SIDE_BY_SIDE)
-            rows.append([title, str(seconds // 60), *counts, str(episodes)])
+def read_front_ends() -> pd.DataFrame:
+    """The default copies. ``kept`` is a share of the teacher's seen return."""
+    data = pd.read_csv(DATA / "front_ends.csv")
+    seen = where(data, method="teacher", split="train").set_index("task")["return"]
+    digits = data["task"].map({"cartpole": 0, "coinrun": 1, "doom": 1}).fillna(2).astype(int)
+    return data.assign(score=data["return"], percent=False, digits=digits, kept=data["return"] / data["task"].map(seen))
+
+
+def on_new_looks(data: pd.DataFrame) -> pd.DataFrame:
+    return data[~data["split"].isin(["train", "blur"])]
+
+
+def front_ends() -> Rows:
+    data, rows = read_front_ends(), [["Task", "Seconds", "Split", "Teacher", "Copy", "Kept", "From recordings"]]
+    for task, title in (SUITE | {"cartpole": TASKS["cartpole"]}).items():
+        for split, runs in where(data, task=task, method="env").groupby("split", sort=False):
+            teacher, recorded = (score(where(data, task=task, method=m, split=split)) for m in ("teacher", "recordings"))
+            start = [title, f"{runs['cpu_seconds'].mean():.0f}"] if split == "train" else ["", ""]
+            rows.append([*start, f"`{split}`", teacher, score(runs), f"{runs['kept'].mean():.0%}", recorded])
     return rows
 
 
 def headline() -> Rows:
-    data = read("robust_copies")
-    rows = [["Task and change", "Agent, as trained", "Agent, after the change", "Robust copy", "Copy with a front end"]]
+    rows = [["Task and change", "Agent, as trained", "Agent, after the change", "Robust copy"]]
     for (task, split), title in HEADLINES.items():
-        cells = [("teacher", "train"), ("teacher", split), *((method, split) for method in SIDE_BY_SIDE)]
-        seen, before, *after = (score(where(data, task=task, method=m, split=s), spread=False) for m, s in cells)
-        rows.append([title, seen, before, *(f"**{cell}**" for cell in after)])
+        data = where(read_front_ends(), task=task)
+        changed = on_new_looks(data) if split == "unseen" else where(data, split=split)
+        cells = where(data, method="teacher", split="train"), where(changed, method="teacher"), where(changed, method="env")
+        seen, before, after = (score(runs, spread=False) for runs in cells)
+        rows.append([title, seen, before, f"**{after}**"])
     return rows
 
 
@@ -263,14 +273,12 @@ def one_liners() -> Rows:
     for method, title in BARE_LINES.items():
         after, time = final_shares(method, "score", "unseen"), final_shares(method, "cpu_seconds", "train")
         rows.append([title, f"{before:.0%}", f"{after:.0%}", f"Training takes {time:.1f} times as long"])
-    copies = read("robust_copies")
-    seen = where(copies, method="teacher", split="train").set_index("task")["score"]
-    unseen = copies[copies["split"].isin(set(where(copies, method="stock")["split"]) - {"train"})]
-    before, after = ((where(unseen, method=m).groupby("task")["score"].mean() / seen).mean() for m in ("teacher", "stock"))
-    low, high = where(copies, method="stock")["budget"].agg(["min", "max"]) // 60
+    copies = on_new_looks(read_front_ends())
+    before, after = (where(copies, method=method).groupby("task")["kept"].mean().mean() for method in ("teacher", "env"))
+    low, high = where(copies, method="env").groupby("task")["cpu_seconds"].mean().agg(["min", "max"]) / 60
     return [
         *rows,
-        ["`robustify`", f"{before:.0%}", f"{after:.0%}", f"{low} to {high} minutes of one core, after training"],
+        ["`robustify`", f"{before:.0%}", f"{after:.0%}", f"{low:.0f} to {high:.0f} minutes of one core, after training"],
     ]
 
 
@@ -285,7 +293,7 @@ TABLES: dict[str, Callable[..., Rows]] = {
     table.__name__: table
     for table in (
         robust_copies,
-        copy_budgets,
+        front_ends,
         headline,
         sweep,
         ranking,

@@ -41,7 +41,8 @@ args = parser.parse_args()
 
 model, copy = PPO.load(args.model), Path("coinrun_robust.zip")
 if not copy.exists():
-    robustify(model, make_env, args.gradient_steps, n_envs=10, save_path=copy)
+    changes = ["color", "lighting", "background"]
+    robustify(model, make_env, args.gradient_steps, against=changes, front_end=False, n_envs=10, save_path=copy)
 agents = {"before": model, "after robustify": PPO.load(copy)}
 
 # Five episodes in each of three columns cover all 15 new backgrounds.

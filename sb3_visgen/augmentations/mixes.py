@@ -39,7 +39,20 @@ def strengths_of(against: Against) -> dict[str, float]:
         strengths[kind] = as_number(f"against[{kind!r}]", strength, high=_MAX_STRENGTH)
     share = strengths.pop(_DEFAULT, 0.0)
     strengths = {kind: share * strength for kind, strength in DEFAULT_CHANGES.items()} | strengths
-    return {kind: strength for kind, strength in strengths.items() if strength}
+    # A checkpoint records the mix as text, in which the usual strength must leave whole numbers whole.
+    return {kind: 1 if strength == 1 else strength for kind, strength in strengths.items() if strength}
+
+
+def promised_changes(against: Against | None, augmentation: AugmentationSpec) -> set[str]:
+    """Those of ``MILD_CHANGES`` under which a copy must not be behind: all, unless the user has chosen the changes."""
+    if against is None:
+        return set(MILD_CHANGES) if _is_auto(augmentation) else set()
+    kinds = set(strengths_of(against))
+    return kinds | {"blur"} if "noise" in kinds else kinds
+
+
+def _is_auto(augmentation: AugmentationSpec) -> bool:
+    return isinstance(augmentation, str) and augmentation == "auto"
 
 
 def _step(name: str, strength: float, usual: float = 1.0, **options: Any) -> Any:
@@ -114,7 +127,7 @@ def choose_mix(
     against: Against | None, augmentation: AugmentationSpec, mix: Callable[[Against], list[Any]] = mix_against
 ) -> AugmentationSpec:
     """From the two arguments of those names."""
-    if isinstance(augmentation, str) and augmentation == "auto":
+    if _is_auto(augmentation):
         return mix(_DEFAULT if against is None else against)
     if against is not None:
         raise ValueError("Pass either `against` or `augmentation`, not both.")

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.mixes import Against, choose_mix
+from sb3_visgen.augmentations.mixes import Against, choose_mix, promised_changes
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles
@@ -65,7 +65,8 @@ def robustify(
     learns to repair changed frames and leaves familiar ones as they are. At the end, checks compare the two. If the copy is
     clearly worse, or if the run is stopped, the work is saved, and the exception or a message says where.
 
-    :param model: An algorithm of SB3, sb3-contrib or this package, a bare SB3 policy, or a ``torch.nn.Module``
+    :param model: An algorithm of SB3, sb3-contrib or this package, a bare SB3 policy, a ``torch.nn.Module``, an ONNX file
+        or a function (see ``docs/any_agent.md``)
     :param env: The training env (plain, vectorised, an id, or a function that makes one), or recorded observations of it.
         Never give a test split.
     :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
@@ -129,8 +130,9 @@ def robustify(
             in_use.close()  # In here, as an env may fail to close.
 
         copy.finish()
+        failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
-        files.finish(copy, describe_failure(trainer.verdict, trainer.agreements) if student is None else None)
+        files.finish(copy, failure if student is None else None)
     report(trainer.verdict, trainer.agreements, source, progress_bar)
     return copy.model
 

@@ -11,10 +11,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_visgen.adapters.specs import acting_spec
 from sb3_visgen.augmentations.compose import AugmentationSpec
+from sb3_visgen.augmentations.mixes import Against, choose_mix, promised_changes
 from sb3_visgen.distillation.agents import AlgorithmAgent
 from sb3_visgen.distillation.front_ends import move_front_ends
 from sb3_visgen.distillation.monitor import Monitor
-from sb3_visgen.distillation.outcome import changes_behind
+from sb3_visgen.distillation.outcome import describe_failure
 from sb3_visgen.distillation.raw_pixels import RawPixels
 from sb3_visgen.distillation.run_frames import RunFrames
 from sb3_visgen.evaluation.playing import preserve_training_state
@@ -49,14 +50,17 @@ class FrontEndCallback(AttachedCallback):
     The model's ``front_end_record`` counts its steps, those at the front end's last training, and that one's updates.
     """
 
-    def __init__(self, augmentation: AugmentationSpec, layout: dict[str, Any], verbose: int = 0) -> None:
+    def __init__(self, against: Against | None, augmentation: AugmentationSpec, layout: dict[str, Any], verbose: int) -> None:
         super().__init__(verbose)
-        self.augmentation, self.layout = augmentation, layout
+        self.augmentation, self.layout = choose_mix(against, augmentation), layout
+        self._promised = promised_changes(against, augmentation)
         self._frames: RunFrames | None = None
 
     def setup(self) -> None:
         mix = self._mix()  # Now, so that a wrong option is met before the work
         mix.require_repairable()
+        if not AlgorithmAgent(self.model).takes_front_end(mix.spec):
+            raise ValueError("This policy makes its own extractor, so it takes no front end. Set `front_end=False`.")
         if mix.augmenter.masks_from_info:
             raise ValueError("The segmentation must be a part of the observation. Only `robustify` can read it from `info`.")
         self._repairs = [module for module in self.model.policy.modules() if isinstance(module, FrameRepair)]
@@ -124,7 +128,7 @@ class FrontEndCallback(AttachedCallback):
         trainer = Trainer(teacher, student, source, mix, recipe, settings, time.monotonic())
         with self.while_collecting(), closing(Monitor(Logger(None, []), None, lambda: None, self.verbose > 0)) as monitor:
             trainer.train(monitor)
-            if behind := changes_behind(trainer.agreements):
-                raise ValueError(f"With it, the agent would be worse: {behind}. Try `robustify` on the model.")
+        if failure := describe_failure(None, trainer.agreements, self._promised):
+            raise ValueError(f"{failure} Try `robustify` on the model, with more updates.")
         move_front_ends(student.model, self.model)
         record.update(trained_at=record["steps"], updates=record["updates"] + n_updates)

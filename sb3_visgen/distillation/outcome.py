@@ -5,7 +5,7 @@ import itertools
 import os
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -99,15 +99,28 @@ def reject(copy: Agent, path: Path | None, failure: str) -> ValueError:
     return ValueError(f"{failure} {_ADVICE} It is in {place}.")
 
 
-def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict]) -> str | None:
-    """Why the copy must not pass for a success, if it must not."""
+def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict], promised: Collection[str]) -> str | None:
+    """
+    Why the copy must not pass for a success, if it must not.
+
+    :param promised: The kinds of mild change that count
+    """
     if seen is not None and seen.failed:
         return f"The copy is far worse than its teacher: the seen return fell {_describe(seen)}."
-    # A retrained policy may act otherwise, and as well. The returns tell that, so only what a change adds to it counts.
-    excused = agreements[UNCHANGED].fall if seen is not None and agreements else 0.0
-    if behind := changes_behind(agreements, excused):
-        return f"The copy is worse than its teacher on these images: {behind}."
-    return None
+    return _describe_behind(seen, {kind: verdict for kind, verdict in agreements.items() if kind in (*promised, UNCHANGED)})
+
+
+def _describe_behind(seen: Verdict | None, agreements: Mapping[str, Verdict]) -> str | None:
+    tolerated = _TOLERATED_AGREEMENT
+    if seen is not None and agreements:
+        # A retrained policy may act otherwise, and as well. The returns tell that, so only what a change adds to it counts.
+        tolerated += agreements[UNCHANGED].fall
+    behind = [
+        f"{kind} (agreement fell from {verdict.teacher:.0%} to {verdict.copy:.0%})"
+        for kind, verdict in agreements.items()
+        if verdict.fall - verdict.margin > tolerated
+    ]
+    return f"The copy is worse than its teacher on these images: {', '.join(behind)}." if behind else None
 
 
 def report(seen: Verdict | None, agreements: Mapping[str, Verdict], source: FrameSource, show: bool) -> None:
@@ -115,6 +128,8 @@ def report(seen: Verdict | None, agreements: Mapping[str, Verdict], source: Fram
     if show and agreements:
         rows = [[kind, f"{verdict.teacher:.0%}", f"{verdict.copy:.0%}"] for kind, verdict in agreements.items()]
         print("Agreement with the teacher's actions on clean images:", Table(["Change", "Teacher", "Copy"], rows), sep="\n")
+    if behind := _describe_behind(seen, agreements):
+        warnings.warn(f"{behind} If the agent will meet such images, train against them.", stacklevel=3)
     if seen is not None:
         _report_returns(seen, source.has_scored_below(seen.teacher), show)
 
@@ -138,10 +153,3 @@ def _report_returns(verdict: Verdict, has_seen_worse: bool, show: bool) -> None:
             "Raise `n_eval_episodes`, or compare the two with `evaluate_generalization`.",
             stacklevel=4,
         )
-
-
-def changes_behind(verdicts: Mapping[str, Verdict], excused: float = 0.0) -> str:
-    """Text about the mild changes under which the copy is clearly behind its teacher. It is empty if there are none."""
-    tolerated = _TOLERATED_AGREEMENT + excused
-    behind = {kind: verdict for kind, verdict in verdicts.items() if verdict.fall - verdict.margin > tolerated}
-    return ", ".join(f"{kind} (agreement fell from {v.teacher:.0%} to {v.copy:.0%})" for kind, v in behind.items())

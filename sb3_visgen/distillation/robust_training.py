@@ -57,4 +57,4 @@ class RobustTrainingCallback(CallbackList):
             changes = choose_mix(against, augmentation, light_mix_against)
             super().__init__([SecondPassCallback(changes, verbose=verbose, **given, **layout)])
         else:
-            super().__init__([FrontEndCallback(choose_mix(against, augmentation), check_layout(layout), verbose)])
+            super().__init__([FrontEndCallback(against, augmentation, check_layout(layout), verbose)])

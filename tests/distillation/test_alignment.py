@@ -105,7 +105,7 @@ def test_a_front_end_gains_an_alignment_when_asked_and_then_keeps_it():
     assert alignment_of(plain) is None
     untrained = robustify(plain, NoiseEnv(), 2, against="camera", learning_rate=0, **QUICK)
     weights = untrained.policy.state_dict()
-    assert all(th.equal(weights[key], value) for key, value in plain.policy.state_dict().items())
+    assert all(th.equal(weights[key], value) for key, value in plain.policy.state_dict().items() if "familiar" not in key)
     aligned = robustify(untrained, NoiseEnv(), 20, against="camera", bfloat16=True, **QUICK)
     assert alignment_of(aligned).looks[0][-1].weight.any()
     later = robustify(aligned, NoiseEnv(), 2, against="color", **QUICK)

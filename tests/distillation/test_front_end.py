@@ -128,10 +128,12 @@ def test_by_default_the_policy_stays_and_familiar_frames_pass_even_if_colour_is_
     assert before["train"].mean == 1 and all(after[name].mean >= before[name].mean - 0.04 for name in envs)
 
 
-def test_a_copy_that_is_behind_under_a_mild_change_is_an_error(tmp_path, monkeypatch):
+def test_a_copy_that_is_behind_under_a_mild_change_is_an_error_unless_the_user_has_left_that_out(tmp_path, monkeypatch):
     verdicts = {"unchanged": Verdict(1, 0.8, 0.01, 99), "blur": Verdict(0.9, 0.4, 0.01, 99), "noise": Verdict(0.9, 0.7, 0, 99)}
     monkeypatch.setattr(Agreement, "verdicts", lambda self: verdicts)
     options = QUICK | dict(n_eval_episodes=2, save_path=tmp_path / "copy")
     with pytest.raises(ValueError, match=r"images: blur \(agreement fell from 90% to 40%\)\. .*copy_rejected1"):
-        robustify(MODELS["ppo"](), NoiseEnv(), 2, against="color", **options)
+        robustify(MODELS["ppo"](), NoiseEnv(), 2, **options)
     assert [path.name for path in tmp_path.iterdir()] == ["copy_rejected1.zip"]
+    with pytest.warns(UserWarning, match="worse than its teacher on these images: blur"):
+        robustify(MODELS["ppo"](), NoiseEnv(), 2, against="color", **options)

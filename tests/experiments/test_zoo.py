@@ -238,7 +238,7 @@ def test_an_unknown_config_lists_the_shipped_ones():
 def test_the_wheel_trains_from_its_own_configs(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"sb3_visgen/py.typed", "sb3_visgen/experiments/report/page.html"} <= set(wheel.namelist())
+        assert {"sb3_visgen/py.typed", "sb3_visgen/evaluation/page.html"} <= set(wheel.namelist())
         wheel.extractall(tmp_path)
     arguments = ["-conf", "ppo_cnsn", "--env", "VisGen/Collect-v0", "-n", 1, "-params", "n_envs:4", "n_epochs:1"]
     assert str(tmp_path / "sb3_visgen" / "zoo_configs") in run_python("-m", "sb3_visgen", "train", *arguments, cwd=tmp_path)
