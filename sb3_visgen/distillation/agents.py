@@ -18,7 +18,7 @@ from sb3_visgen.adapters.model_files import load_without_replay, model_bytes
 from sb3_visgen.adapters.policies import action_bounds, adapt, outermost_extractors, uncompiled
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.distillation.bare_policies import accepted_arguments, insert_front_ends, keep_loadable
-from sb3_visgen.distillation.front_ends import ExtractorSite, front_end_arguments, take_weights
+from sb3_visgen.distillation.front_ends import ExtractorSite, front_end_arguments, optimizers_of, take_weights
 from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import patch
@@ -90,10 +90,8 @@ class PolicyAgent(Agent):
     def finish(self) -> None:
         """Bring target networks up to date, and drop optimizer moments, which belong to the old weights."""
         adapt(self.network).update_targets()
-        for module in self.network.modules():
-            for value in vars(module).values():
-                if isinstance(value, th.optim.Optimizer):
-                    value.state.clear()
+        for optimizer in optimizers_of(self.network):
+            optimizer.state.clear()
         self.network.zero_grad()
         self.network.set_training_mode(False)
         if self.model is self.network:

@@ -13,21 +13,18 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_visgen.adapters.policies import outermost_extractors
+from sb3_visgen.distillation.front_ends import wrap_extractors
 from sb3_visgen.extractors import FrontEndExtractor
 
 
 def insert_front_ends(policy: Any, extractor_kwargs: dict[str, Any]) -> None:
     """Put each of its extractors into a ``FrontEndExtractor`` that has those arguments."""
-    replacements = {}
+    front_ends = []
     for old in outermost_extractors(policy):
-        replacements[old] = new = FrontEndExtractor(old._observation_space, **extractor_kwargs).to(policy.device)
-        new.wrapped = old.wrapped if isinstance(old, FrontEndExtractor) else old
+        front_ends.append(FrontEndExtractor(old._observation_space, **extractor_kwargs).to(policy.device))
         if isinstance(old, FrontEndExtractor):
-            new.front_ends.load_state_dict(old.front_ends.state_dict(), strict=False)
-    for module in list(policy.modules()):
-        for name, child in list(module._modules.items()):
-            if child in replacements and not isinstance(module, FrontEndExtractor):
-                setattr(module, name, replacements[child])
+            front_ends[-1].front_ends.load_state_dict(old.front_ends.state_dict(), strict=False)
+    wrap_extractors(policy, front_ends)
     policy.features_extractor_class, policy.features_extractor_kwargs = FrontEndExtractor, extractor_kwargs
 
 

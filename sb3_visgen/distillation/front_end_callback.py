@@ -13,13 +13,14 @@ from sb3_visgen.adapters.specs import acting_spec
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import Against, choose_mix, promised_changes
 from sb3_visgen.distillation.agents import AlgorithmAgent
-from sb3_visgen.distillation.front_ends import move_front_ends
+from sb3_visgen.distillation.front_ends import ExtractorSite, move_front_ends
 from sb3_visgen.distillation.monitor import Monitor
 from sb3_visgen.distillation.outcome import describe_failure
 from sb3_visgen.distillation.raw_pixels import RawPixels
 from sb3_visgen.distillation.run_frames import RunFrames
 from sb3_visgen.evaluation.playing import preserve_training_state
 from sb3_visgen.methods.attachment import AttachedCallback
+from sb3_visgen.observations.entries import to_tensors
 from sb3_visgen.patching import patch
 from sb3_visgen.robust import Agent, Batch, FrameSource
 from sb3_visgen.robust.mix import Mix
@@ -31,6 +32,8 @@ from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 _STEPS_PER_UPDATE = 4
 # It is trained again once the model has this many times the steps, for at least this share of its usual updates.
 _GROWTH, _REFRESH_SHARE = 2, 0.25
+# In between, it only learns which frames are familiar, from so many.
+_N_BATCHES, _BATCH_SIZE = 4, 32
 
 
 class _AsRaw(FrameSource):
@@ -103,20 +106,27 @@ class FrontEndCallback(AttachedCallback):
     def _on_training_end(self) -> None:
         super()._on_training_end()
         frames, self._frames = self._frames, None
-        if frames is None or not frames.filled or self._record["steps"] < _GROWTH * self._record["trained_at"]:
+        if frames is None or not frames.filled:
             return
-        try:
-            with preserve_training_state(self.model, self.model.seed or 0):
-                self._train(frames)
-        except ValueError as error:  # The script has yet to save the model, so nothing may stop it here.
-            warnings.warn(f"The model has learned, but has got no new front end. {error}", stacklevel=1)
+        with preserve_training_state(self.model, self.model.seed or 0):
+            mix = self._mix()
+            source = _AsRaw(frames, RawPixels(self.training_env, mix.spec))
+            if self._record["steps"] >= _GROWTH * self._record["trained_at"]:
+                try:
+                    self._train(source, mix)
+                    return
+                except ValueError as error:  # The script has yet to save the model, so nothing may stop it here.
+                    warnings.warn(f"The model has learned, but has got no new front end. {error}", stacklevel=1)
+            if self._record["updates"]:  # The agent may have reached places that its front end would paint over.
+                batches = (to_tensors(source.sample(_BATCH_SIZE, 1).observations, mix.device) for _ in range(_N_BATCHES))
+                ExtractorSite(self.model.policy).take_as_familiar([mix.as_seen(batch) for batch in batches])
 
     def _mix(self) -> Mix:
         spec, device = acting_spec(self.model, self.training_env, self.layout), self.model.device
         return Mix(spec, self.augmentation, self.model.seed or 0, device, dtype=default_dtype(device))
 
-    def _train(self, frames: RunFrames) -> None:
-        mix, record, teacher = self._mix(), self._record, AlgorithmAgent(self.model)
+    def _train(self, source: FrameSource, mix: Mix) -> None:
+        record, teacher = self._record, AlgorithmAgent(self.model)
         with patch(self.model, "replay_buffer", None), patch(self.model, "env", None):
             student: Agent = teacher.clone().with_front_end(mix.spec, mix.can_align)
         teacher.window = student.window = 1  # The states are not in order, so a recurrent policy sees each with no memory.
@@ -124,7 +134,6 @@ class FrontEndCallback(AttachedCallback):
         wanted = max(recipe.n_updates - record["updates"], int(_REFRESH_SHARE * recipe.n_updates))
         n_updates = max(min(wanted, record["steps"] // _STEPS_PER_UPDATE), 1)
         settings = Settings(n_updates, dtype=default_dtype(student.device), seed=self.model.seed or 0)
-        source = _AsRaw(frames, RawPixels(self.training_env, mix.spec))
         trainer = Trainer(teacher, student, source, mix, recipe, settings, time.monotonic())
         with self.while_collecting(), closing(Monitor(Logger(None, []), None, lambda: None, self.verbose > 0)) as monitor:
             trainer.train(monitor)

@@ -1,5 +1,6 @@
 """A front end inside an SB3 policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch as th
@@ -87,6 +88,18 @@ class ExtractorSite(FrontEndSite):
             extractor.front_ends.load_state_dict(self._first.front_ends.state_dict())
 
 
+def wrap_extractors(policy: Any, front_ends: Sequence[FrontEndExtractor]) -> None:
+    """Put each extractor of a policy into one of these, in place of any front end that it has."""
+    replacements = dict(zip(outermost_extractors(policy), front_ends, strict=True))
+    for module in list(policy.modules()):
+        for name, child in list(module._modules.items()):
+            if child in replacements:
+                setattr(module, name, replacements[child])
+    for old, new in replacements.items():
+        new.wrapped = old.wrapped if isinstance(old, FrontEndExtractor) else old
+        new.training = old.training
+
+
 def move_front_ends(source: Any, model: Any) -> None:
     """
     Give a live model the front ends of its copy, in place, so that it goes on learning where it was.
@@ -95,13 +108,7 @@ def move_front_ends(source: Any, model: Any) -> None:
     """
     policy = uncompiled(model.policy)
     names = {weights: name for name, weights in source.policy.named_parameters()}
-    for extractor, front_end in zip(outermost_extractors(policy), outermost_extractors(source.policy), strict=True):
-        front_end.wrapped = extractor.wrapped if isinstance(extractor, FrontEndExtractor) else extractor
-        front_end.training = extractor.training
-        for module in list(policy.modules()):
-            for name, child in module._modules.items():
-                if child is extractor and module is not front_end:
-                    module._modules[name] = front_end
+    wrap_extractors(policy, outermost_extractors(source.policy))
     weights_by_name = dict(policy.named_parameters())
     for optimizer, wanted in zip(optimizers_of(policy), optimizers_of(source.policy), strict=True):
         for group, wanted_group in zip(optimizer.param_groups, wanted.param_groups, strict=True):

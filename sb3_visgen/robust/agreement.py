@@ -17,8 +17,6 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 UNCHANGED = "unchanged"
 # An agreement of 0 is at least this share of the range of actions away from the wanted one.
 _LEAST_BLIND_SHARE = 0.1
-# A frame is familiar at least up to this multiple of the change that this share of the source's frames stay below.
-_FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 
 
 class _Trial(NamedTuple):
@@ -82,16 +80,15 @@ class Agreement:
         site.share()
         batches = (self._source.sample(self._n_windows, self._window) for _ in range(self._n_batches))
         trials = [trial for batch in batches for trial in self._trials(batch, self._mixes | {"training": self._mix})]
-        is_clean = th.cat([th.full((len(trial.blind) * self._window,), trial.kind == UNCHANGED) for trial in trials])
         gains = th.cat([trial.teacher - trial.student for trial in trials]).repeat_interleave(self._window).cpu()
         inputs = [site.inputs(trial.observations) for trial in trials]
         for key, threshold in thresholds.items():
             changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs]).cpu()
             ordered, order = changes.sort()
             lost_gain = gains[order].cumsum(0)
-            best = ordered[lost_gain.argmin()] if lost_gain.min() < 0 else th.zeros(())
-            threshold.copy_(best.maximum(_FAMILIAR_MARGIN * changes[is_clean].quantile(_FAMILIAR_SHARE)))
-        site.share()
+            if lost_gain.min() < 0:
+                threshold.copy_(ordered[lost_gain.argmin()])
+        site.take_as_familiar([trial.observations for trial in trials if trial.kind == UNCHANGED])
 
     def _trials(self, batch: Batch, mixes: dict[str, Mix]) -> list[_Trial]:
         """Each has a number for each window."""
@@ -110,8 +107,8 @@ class Agreement:
             trials = []
             for kind, mix in mixes.items():
                 seen = mix.changed(raw, masks, self._n_windows, self._window)
-                answers = teacher.outputs(seen, context), student.outputs(seen, context)
-                trials.append(_Trial(kind, seen, *map(distance, answers), blind))
+                of_teacher, of_student = (distance(agent.outputs(seen, context)) for agent in (teacher, student))
+                trials.append(_Trial(kind, seen, of_teacher, of_student, blind))
         return trials
 
     def _least_blind_distance(self, wanted: Outputs) -> float:

@@ -1,6 +1,6 @@
 """Repair every colour image of an observation before an agent sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch as th
@@ -10,6 +10,9 @@ from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.repair import FrameRepair
+
+# A frame is familiar at least up to this multiple of the change that this share of the known frames stay below.
+_FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 
 
 class FrontEnd(nn.Module):
@@ -63,6 +66,16 @@ class FrontEndSite:
     def cropped(self, key: str, planes: th.Tensor) -> th.Tensor:
         """The part of an image's planes that its network gets."""
         return planes
+
+    @th.no_grad()
+    def take_as_familiar(self, batches: Sequence[Any]) -> None:
+        """Raise the networks' thresholds, if need be, so that they leave nearly all of these observations as they are."""
+        inputs = [self.inputs(observations) for observations in batches]
+        for key, repair in self.repairs.items():
+            if repair.familiar_change is not None:
+                changes = th.cat([repair.change(entries[key]) for entries in inputs])
+                repair.familiar_change.clamp_(min=_FAMILIAR_MARGIN * changes.quantile(_FAMILIAR_SHARE))
+        self.share()
 
     def share(self) -> None:
         """Give the weights of these networks to any copies of them that the agent has."""

@@ -156,6 +156,7 @@ class Trainer:
         listener.on_start(progress)
         if not self._run_stages(updates, listener):
             progress.best = None  # No verdict is about these weights.
+            self._choose_familiar_change()
         else:
             if progress.best is not None:
                 self._student.network.load_state_dict(progress.best[1])
@@ -170,12 +171,16 @@ class Trainer:
             if not self._run_stage(updates, listener):
                 return False
             if progress.stage >= schedule.n_main - 1:
-                if self._recipe.is_frozen:
-                    self._agreement().choose_familiar_change()
+                self._choose_familiar_change()
                 if not self._is_behind(listener):
                     break
             progress.stage, progress.done = progress.stage + 1, 0.0
         return True
+
+    def _choose_familiar_change(self) -> None:
+        """A policy that is retrained has learned on repaired frames only, so its front end must repair all."""
+        if self._recipe.is_frozen:
+            self._agreement().choose_familiar_change()
 
     def _agreement(self) -> Agreement:
         n_batches = min(self.progress.steps // _UPDATES_PER_TRIAL + 1, _MAX_TRIALS)

@@ -12,13 +12,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_visgen import DrQ, DrQv2, FrontEndExtractor, RobustTrainingCallback
+from sb3_visgen import CNSNExtractor, CNSNStrengthCallback, DrQ, DrQv2, FrontEndExtractor, NetRandPPO, RobustTrainingCallback
 from sb3_visgen.distillation import front_end_callback
 from sb3_visgen.distillation.run_frames import RunFrames
 from sb3_visgen.robust.seen_check import Verdict
 from sb3_visgen.robust.trainer import Trainer
 from tests.methods.test_second_pass import InvertedSides, make_model
-from tests.support.models import NoiseEnv, Probe, SideEnv, noise_envs
+from tests.support.models import NoiseEnv, Probe, SideEnv, extractor_kwargs, noise_envs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -62,6 +62,35 @@ def test_a_loop_of_calls_trains_the_front_end_only_when_the_steps_have_doubled(m
     for _ in range(7):
         model.learn(16, RobustTrainingCallback(against="lighting"))
     assert steps == [16, 32, 64]
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_frames_that_the_agent_reaches_between_two_trainings_are_left_as_they_are():
+    model = make_model(A2C).learn(32, RobustTrainingCallback(against="lighting"))
+    (repair,) = model.policy.features_extractor.front_ends
+    repair.familiar_change.zero_()  # As if all that follows were new to it
+    model.learn(16, RobustTrainingCallback(against="lighting"), reset_num_timesteps=False)
+    frames = th.tensor(model._last_obs) / 255
+    assert model.front_end_record["trained_at"] == 32 and th.equal(repair(frames), frames)
+
+
+@pytest.mark.usefixtures("unchecked")
+@pytest.mark.parametrize("method", ["cnsn", "netrand"])
+def test_it_combines_with_the_papers_methods_which_go_on_behind_the_front_end(method):
+    def trained(make_callback):
+        options = {"policy_kwargs": extractor_kwargs(CNSNExtractor)} if method == "cnsn" else {"warmup": None}
+        model = (PPO if method == "cnsn" else NetRandPPO)(
+            "CnnPolicy", noise_envs(), n_steps=8, batch_size=16, seed=0, **options
+        )
+        callbacks = [CNSNStrengthCallback()] if method == "cnsn" else []
+        for _ in range(2):
+            model.learn(16, [*callbacks, *make_callback()], reset_num_timesteps=False)
+        return model
+
+    plain, robust = trained(list), trained(lambda: [RobustTrainingCallback(against="lighting")])
+    th.testing.assert_close(own_weights(robust), own_weights(plain), rtol=0, atol=0)
+    robust.save(file := io.BytesIO())
+    assert has_front_end(type(robust).load(file, robust.env).learn(16))
 
 
 def test_a_front_end_that_would_do_harm_is_left_out_and_the_script_goes_on(unchecked, monkeypatch):
