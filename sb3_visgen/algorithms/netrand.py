@@ -13,23 +13,25 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.sac.policies import SACPolicy
 
+from sb3_visgen.adapters.frame_stacks import stacked_frame_channels
 from sb3_visgen.algorithms.loading import SelfStrict, StrictLoadingMixin
 from sb3_visgen.checks import own_arguments
-from sb3_visgen.extractors import RandomNetworkExtractor
+from sb3_visgen.extractors import RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.methods import NetworkRandomizationCallback
 from sb3_visgen.methods.randomization import RandomizationWarmup
 
 _SETTINGS = ("fm_coef", "clean_prob", "warmup", "per_env", "redraw_interval", "fm_normalize", "fm_share")
 
 
-def _with_extractor(policy_kwargs: dict[str, Any], published: bool) -> dict[str, Any]:
+def _with_extractor(policy_kwargs: dict[str, Any], published: bool, frame_channels: dict[str, int]) -> dict[str, Any]:
+    """:param frame_channels: What the env's wrappers tell, which an extractor cannot see"""
     policy_kwargs = {"features_extractor_class": RandomNetworkExtractor, **policy_kwargs}
+    options = dict(policy_kwargs.get("features_extractor_kwargs") or {})
     if published:
-        policy_kwargs["features_extractor_kwargs"] = {
-            **(policy_kwargs.get("features_extractor_kwargs") or {}),
-            "published": True,
-        }
-    return policy_kwargs
+        options["published"] = True
+    if frame_channels and issubclass(policy_kwargs["features_extractor_class"], VisGenExtractor):
+        options.setdefault("frame_channels", frame_channels)
+    return policy_kwargs | {"features_extractor_kwargs": options} if options else policy_kwargs
 
 
 class NetRandMixin(StrictLoadingMixin):
@@ -39,17 +41,22 @@ class NetRandMixin(StrictLoadingMixin):
 
     def __init__(self, **arguments: Any) -> None:
         vars(self).update({name: arguments.pop(name) for name in (*_SETTINGS, "published")})
-        super().__init__(**arguments)
+        self.extractor_frame_channels: dict[str, int] = {}
+        super().__init__(**arguments | {"_init_setup_model": False})
+        if arguments["_init_setup_model"]:  # Not in `load`, whose weights fit the extractor as it was.
+            self.extractor_frame_channels = stacked_frame_channels(self.env)
+            self._setup_model()
 
     @classmethod
     def load(cls: type[SelfStrict], path: Any, *args: Any, **kwargs: Any) -> SelfStrict:
         if "policy_kwargs" in kwargs:  # SB3 compares them with the saved ones, which name the extractor.
-            published = (load_from_zip_file(path, device="cpu")[0] or {}).get("published", False)
-            kwargs["policy_kwargs"] = _with_extractor(kwargs["policy_kwargs"], published)
+            saved = load_from_zip_file(path, device="cpu")[0] or {}
+            added = saved.get("published", False), saved.get("extractor_frame_channels", {})
+            kwargs["policy_kwargs"] = _with_extractor(kwargs["policy_kwargs"], *added)
         return super().load(path, *args, **kwargs)
 
     def _setup_model(self) -> None:
-        self.policy_kwargs = _with_extractor(self.policy_kwargs, self.published)
+        self.policy_kwargs = _with_extractor(self.policy_kwargs, self.published, self.extractor_frame_channels)
         super()._setup_model()  # type: ignore[safe-super]
         self._randomization().setup()  # Bad settings fail here, before any training.
 

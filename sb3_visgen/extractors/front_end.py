@@ -16,7 +16,7 @@ from sb3_visgen.robust.repair import FrameRepair
 
 class FrontEndExtractor(BaseFeaturesExtractor):
     """
-    Repairs each frame, and then calls another extractor. ``robustify(front_end=True)`` makes and trains one.
+    Repairs each frame, and then calls another extractor. ``robustify`` makes and trains one.
 
     Reinforcement learning leaves the repairing network as it is, and trains the rest.
 

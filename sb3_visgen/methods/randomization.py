@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
+from sb3_visgen.adapters.frame_stacks import stacked_frame_channels
 from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.methods.kernels import Kernels, RandomLayers, select
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
@@ -96,6 +97,8 @@ class NetworkRandomizationCallback(PairedLossCallback):
         self._layers = RandomLayers(model.policy, "Network Randomization")
         super().setup()
         self._extractors = self._layers.extractors
+        if not model._n_updates:
+            self._check_frames()
         self._rng = named_rng("kernels", model.num_timesteps, model._n_updates)
         self._phase_in = PhaseIn(model)
         self._per_env = not self._layers.extractors[0].published if self.per_env is None else self.per_env
@@ -107,6 +110,16 @@ class NetworkRandomizationCallback(PairedLossCallback):
         rollout = model.n_envs * (model.n_steps if isinstance(model, OnPolicyAlgorithm) else 1)
         self._steps_per_draw = max(self._interval, rollout)
         self._envs: np.ndarray | None = None  # The env of each row of an on-policy minibatch
+
+    def _check_frames(self) -> None:
+        """A layer that takes three grey frames for one in colour would mix them, and so hide the motion."""
+        told = stacked_frame_channels(self.model.env)
+        for image in (encoder.input.shape for encoder in self._extractors[0].encoders):
+            if image.frames_are_guessed and told.get(image.key, image.frame_channels) != image.frame_channels:
+                raise ValueError(
+                    f"The extractor cannot see the env's wrappers, and has misread the frames of {image.key!r}. "
+                    f"Give it `frame_channels={told[image.key]}`, or use NetRandPPO or NetRandSAC, which do that."
+                )
 
     def _on_step(self) -> bool:
         super()._on_step()

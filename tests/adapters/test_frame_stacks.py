@@ -14,6 +14,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecExtr
 from sb3_visgen import (
     DrQv2,
     EpisodeAugmentationCallback,
+    NetRandPPO,
+    NetworkRandomizationCallback,
+    RandomNetworkExtractor,
     RobustTrainingCallback,
     describe_observation,
     evaluate_generalization,
@@ -21,6 +24,7 @@ from sb3_visgen import (
 )
 from sb3_visgen.adapters.specs import model_spec
 from sb3_visgen.envs import VisualShift
+from sb3_visgen.layers.random import random_layers
 from tests.support.models import NoiseEnv
 
 pytestmark = pytest.mark.filterwarnings("error:.*RGB-D")
@@ -123,3 +127,15 @@ def test_robustify_reads_the_stack_of_a_loaded_model_from_the_env_that_it_is_giv
     quick = dict(gradient_steps=1, batch_size=2, n_states=4, n_eval_episodes=0, against="color", progress_bar=False)
     robust = robustify(PPO.load(file), in_vec_stack(4).venv, front_end=True, **quick)
     assert robust.policy.features_extractor_kwargs["observation_layout"]["frame_channels"] == {"observation": 1}
+
+
+def test_a_random_layer_never_mixes_three_grey_frames():
+    options = dict(n_steps=8, batch_size=8, policy_kwargs={"net_arch": []})
+    model = NetRandPPO("CnnPolicy", in_vec_stack(3), warmup=None, **options).learn(8)
+    model.save(file := io.BytesIO())
+    for agent in (model, NetRandPPO.load(file, policy_kwargs={"net_arch": []})):
+        assert [layer.channels for layer in random_layers(agent.policy)] == [1]
+
+    options["policy_kwargs"] = {"features_extractor_class": RandomNetworkExtractor}
+    with pytest.raises(ValueError, match="frame_channels=1"):
+        PPO("CnnPolicy", in_vec_stack(3), **options).learn(8, NetworkRandomizationCallback())
