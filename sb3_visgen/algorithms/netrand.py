@@ -42,8 +42,9 @@ class NetRandMixin(StrictLoadingMixin):
     def __init__(self, **arguments: Any) -> None:
         vars(self).update({name: arguments.pop(name) for name in (*_SETTINGS, "published")})
         self.extractor_frame_channels: dict[str, int] = {}
-        super().__init__(**arguments | {"_init_setup_model": False})
-        if arguments["_init_setup_model"]:  # Not in `load`, whose weights fit the extractor as it was.
+        is_new, arguments["_init_setup_model"] = arguments["_init_setup_model"], False
+        super().__init__(**arguments)
+        if is_new:  # Not in `load`, whose weights fit the extractor as it was.
             self.extractor_frame_channels = stacked_frame_channels(self.env)
             self._setup_model()
 
