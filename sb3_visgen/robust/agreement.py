@@ -45,7 +45,7 @@ class Agreement:
     ) -> None:
         self._teacher, self._student, self._source, self._mix = teacher, student, source, mix
         self._window = student.window
-        self._n_batches, self._n_windows = n_batches, max(batch_size // self._window, 2)
+        self._n_batches, self._n_windows = n_batches, max(mix.fewer_if_large(batch_size // self._window), 2)
         kinds = MILD_CHANGES if mix.spec.color_images else {"camera": MILD_CHANGES["camera"]}
         self._mixes = {kind: Mix(mix.spec, changes, seed, mix.device) for kind, changes in ({UNCHANGED: None} | kinds).items()}
 

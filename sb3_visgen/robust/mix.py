@@ -14,6 +14,8 @@ from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
 
+_USUAL_PIXELS = 96 * 96
+
 
 class Mix:
     """
@@ -56,6 +58,11 @@ class Mix:
             raise ValueError("A front end learns to undo augmentations, so it needs some.")
         if not self.spec.color_images:
             raise ValueError(f"A front end repairs colour, and there is none in {self.spec.space}. Set `front_end=False`.")
+
+    def fewer_if_large(self, n: int) -> int:
+        """The number of observations that cost as much as ``n`` of the usual size, and at least one."""
+        pixels = max((image.height * image.width for image in self.spec.images.values()), default=1)
+        return max(int(n * min(_USUAL_PIXELS / pixels, 1)), 1)
 
     def as_seen(self, raw: Any) -> Any:
         """What the agent gets of a batch. Sources give all entries but the images in its units already."""

@@ -24,8 +24,6 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 _N_USUAL = 256
 # The policy's share in a front end's loss. With more, it paints what suits the policy in place of what is there.
 _POLICY_WEIGHT = 0.02
-# A front end gets half a batch of frames of up to so many pixels, and fewer of larger ones.
-_USUAL_PIXELS = 96 * 96
 
 
 class Updates:
@@ -41,7 +39,7 @@ class Updates:
         self._teacher, self._student, self._source, self._mix, self._dtype = teacher, student, source, mix, dtype
         self._device, self._window = student.device, student.window
         self._n_windows = max(batch_size // self._window, 1)
-        usual = self._labels(self._sample(max(_N_USUAL // self._window, 1)))
+        usual = self._labels(self._sample(mix.fewer_if_large(_N_USUAL // self._window)))
         self._loss = ImitationLoss(usual, student.action_bounds(), student.squashes_actions)
 
     def imitate(self, clean_share: float) -> th.Tensor:
@@ -140,8 +138,7 @@ class Updates:
 
     @property
     def _n_front_end_windows(self) -> int:
-        pixels = max(repair.shape.height * repair.shape.width for repair in self._site.repairs.values())
-        return max(int(self._n_windows / 2 * min(_USUAL_PIXELS / pixels, 1)), 1)
+        return self._mix.fewer_if_large(self._n_windows // 2)
 
     def _sample(self, n_windows: int) -> Batch:
         observations, masks, labels = self._source.sample(n_windows, self._window)
