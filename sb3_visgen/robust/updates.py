@@ -47,9 +47,7 @@ class Updates:
         labels = self._labels(batch)
         n_changed = self._n_windows - int(clean_share * self._n_windows + th.rand(()))
         observations = self._mix.changed(batch.observations, batch.masks, n_changed, self._window)
-        # Eval mode, as normalisation layers must act as they will afterwards. cuDNN differentiates no LSTM in it.
-        for module in self._student.network.modules():
-            module.training = isinstance(module, nn.LSTM)
+        self._set_modes()
         with self._student.in_precision(self._dtype):
             return self._loss(labels, self._student.outputs(observations, labels.context))
 
@@ -121,15 +119,20 @@ class Updates:
     @contextmanager
     def _showing(self, images: dict[str, th.Tensor]) -> Iterator[None]:
         """In this block, the front end gives those images, and the policy behind it gets no gradient."""
+        self._set_modes()
         with ExitStack() as stack:
             for module in self._student.network.modules():
-                module.training = isinstance(module, nn.LSTM)
                 if isinstance(module, FrameRepair) and module.shape.key in images:
                     stack.enter_context(patch(module, "forward", lambda _, image=images[module.shape.key]: image))
             for weights in self._student.network.parameters():
                 stack.callback(weights.requires_grad_, weights.requires_grad)
                 weights.requires_grad_(False)
             yield
+
+    def _set_modes(self) -> None:
+        """Eval mode, as normalisation layers must act as they will afterwards. cuDNN differentiates no LSTM in it."""
+        for module in self._student.network.modules():
+            module.training = isinstance(module, nn.LSTM)
 
     @property
     def _site(self) -> FrontEndSite:
