@@ -115,7 +115,7 @@ class FrontEndCallback(AttachedCallback):
                 try:
                     self._train(source, mix)
                     return
-                except ValueError as error:  # The script has yet to save the model, so nothing may stop it here.
+                except Exception as error:  # The script has yet to save the model, so nothing may stop it here.
                     warnings.warn(f"The model has learned, but has got no new front end. {error}", stacklevel=1)
             if self._record["updates"]:  # The agent may have reached places that its front end would paint over.
                 batches = (to_tensors(source.sample(_BATCH_SIZE, 1).observations, mix.device) for _ in range(_N_BATCHES))

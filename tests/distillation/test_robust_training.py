@@ -100,6 +100,16 @@ def test_a_front_end_that_would_do_harm_is_left_out_and_the_script_goes_on(unche
     assert not has_front_end(model) and model._n_updates == 1
 
 
+def test_an_error_in_the_front_end_s_training_does_not_cost_the_model(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("out of memory")
+
+    monkeypatch.setattr(Trainer, "train", fail)
+    with pytest.warns(UserWarning, match=r"no new front end\. out of memory"):
+        model = make_model(A2C).learn(16, RobustTrainingCallback())
+    assert not has_front_end(model) and model._n_updates == 1
+
+
 def test_a_run_that_an_exception_has_stopped_is_not_held_up(monkeypatch):
     monkeypatch.setattr(front_end_callback, "Trainer", None)
     model, callback, failing = make_model(A2C), RobustTrainingCallback(), Probe(lambda _: 1 / (3 - failing.n_calls))
