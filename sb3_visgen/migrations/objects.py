@@ -93,4 +93,4 @@ def upgrade_encoder(state: State) -> State:
 
 def upgrade_repair(state: State) -> State:
     """With no threshold, it repairs every frame, as it did."""
-    return state | {"_buffers": {"familiar_change": None} | state["_buffers"]}
+    return state | {"_buffers": {"familiar_change": None, "unfamiliar_limits": None} | state["_buffers"]}

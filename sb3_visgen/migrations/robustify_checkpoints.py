@@ -63,7 +63,7 @@ def _upgrade_identity(stored: dict[str, str], given: dict[str, str], defaults: d
 
 def _upgrade_front_ends(weights: dict[str, th.Tensor]) -> None:
     """
-    They get a threshold of 0, which the end of the run replaces.
+    They get thresholds of 0, which the end of the run replaces.
 
     Only those of the first extractor were trained, and the others got their weights as a stage ended. They get them now,
     as the run may go on after the end of today's stage.
@@ -74,6 +74,7 @@ def _upgrade_front_ends(weights: dict[str, th.Tensor]) -> None:
             extractor, image, name = match.groups()
             weights[key] = first.setdefault((image, name), weights[key])
             weights.setdefault(f"{extractor}.front_ends.{image}.familiar_change", th.zeros(()))
+            weights.setdefault(f"{extractor}.front_ends.{image}.unfamiliar_limits", th.zeros(3))
 
 
 def _forget_stages(content: dict[str, Any]) -> None:

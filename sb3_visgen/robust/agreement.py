@@ -17,6 +17,8 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 UNCHANGED = "unchanged"
 # An agreement of 0 is at least this share of the range of actions away from the wanted one.
 _LEAST_BLIND_SHARE = 0.1
+# The threshold of unfamiliarity is set on so many observations for each batch of a measure, so many at a time.
+_KNOWN_PER_BATCH, _KNOWN_AT_ONCE = 256, 64
 
 
 class _Trial(NamedTuple):
@@ -89,6 +91,14 @@ class Agreement:
             if lost_gain.min() < 0:
                 threshold.copy_(ordered[lost_gain.argmin()])
         site.take_as_familiar([trial.observations for trial in trials if trial.kind == UNCHANGED])
+
+    def choose_unfamiliar_limits(self) -> None:
+        """Set the threshold of unfamiliarity of the student's front end, if it trains one, on held-out observations."""
+        if (site := self._student.front_end) is not None:
+            n_windows = self._mix.fewer_if_large(_KNOWN_AT_ONCE // self._window)
+            starts = range(0, self._n_batches * _KNOWN_PER_BATCH, n_windows * self._window)
+            batches = (self._source.held_out(n_windows, self._window).observations for _ in starts)
+            site.choose_unfamiliar_limits(self._mix.as_seen(to_tensors(raw, self._student.device)) for raw in batches)
 
     def _trials(self, batch: Batch, mixes: dict[str, Mix]) -> list[_Trial]:
         """Each has a number for each window."""

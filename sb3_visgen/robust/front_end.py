@@ -1,6 +1,6 @@
 """Repair every colour image of an observation before an agent sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch as th
@@ -10,6 +10,7 @@ from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.unfamiliarity import choose_limits, highest, measure, require_limits, score
 
 # A frame is familiar at least up to this multiple of the change that this share of the known frames stay below.
 _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
@@ -76,6 +77,25 @@ class FrontEndSite:
                 changes = th.cat([repair.change(entries[key]) for entries in inputs])
                 repair.familiar_change.clamp_(min=_FAMILIAR_MARGIN * changes.quantile(_FAMILIAR_SHARE))
         self.share()
+
+    @th.no_grad()
+    def unfamiliarity(self, observations: Any) -> th.Tensor:
+        """A score for each of a batch of observations, as the agent sees them. One above 1 is unlike those of training."""
+        require_limits(self.repairs.values())
+        return highest([score(self.repairs[key], measures) for key, measures in self._measures(observations).items()])
+
+    @th.no_grad()
+    def choose_unfamiliar_limits(self, batches: Iterable[Any]) -> None:
+        """Make 1% of these observations score above 1."""
+        measures = th.cat([th.stack(list(self._measures(observations).values())) for observations in batches], dim=1)
+        for repair, limits in zip(self.repairs.values(), choose_limits(measures), strict=True):
+            repair.unfamiliar_limits = limits.clone()
+        self.share()
+
+    def _measures(self, observations: Any) -> dict[str, th.Tensor]:
+        inputs = self.inputs(observations)
+        colors = {key: repair.colors(inputs[key]) for key, repair in self.repairs.items()}
+        return {key: measure(frames, self.repairs[key].repaired(frames)) for key, frames in colors.items()}
 
     def share(self) -> None:
         """Give the weights of these networks to any copies of them that the agent has."""

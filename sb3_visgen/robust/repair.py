@@ -24,6 +24,7 @@ class FrameRepair(nn.Module):
     """
 
     familiar_change: th.Tensor | None
+    unfamiliar_limits: th.Tensor | None
     # The weights' versions, the frames and the repaired frames of the last stack that it has acted on
     _last: tuple[list[int], th.Tensor, th.Tensor] | None = None
 
@@ -43,6 +44,7 @@ class FrameRepair(nn.Module):
         self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
         self.alignment = FrameAlignment(n, *self._size) if align else None
         self.register_buffer("familiar_change", th.zeros(()) if keep_familiar else None)
+        self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
 
     def reset_parameters(self) -> None:
         for module in self.modules():
@@ -92,16 +94,24 @@ class FrameRepair(nn.Module):
         repaired = th.addcmul(colors, out[:, :1].sigmoid(), out[:, 1:] - colors)
         return repaired.reshape(-1, n_frames, self.n_colors, height, width)  # `unflatten` would fix the batch size in ONNX.
 
+    def repaired(self, colors: th.Tensor) -> th.Tensor:
+        """The frames after alignment and repair, however familiar they are."""
+        return self.repair(self.moved_back(colors, self.pose(colors))).clamp(0, 1)
+
+    def on_repair(self, colors: th.Tensor, repaired: th.Tensor) -> None:
+        """Each call of the module passes here with its frames and what :meth:`repaired` gives, for an export to overhear."""
+
     def change(self, images: th.Tensor) -> th.Tensor:
         """For each stack, the :func:`_change` of the frame that the repair would change the most."""
         colors = self.colors(images)
-        return _change(colors, self.repair(self.moved_back(colors, self.pose(colors))).clamp(0, 1)).flatten()
+        return _change(colors, self.repaired(colors)).flatten()
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         colors = self.colors(images)
         pose = self.pose(colors)
         repaired = self._repair_new(colors) if pose is None else self.repair(self.moved_back(colors, pose))
         repaired = repaired.clamp(0, 1)
+        self.on_repair(colors, repaired)
         changed = self.with_colors(images, repaired, pose)
         if self.familiar_change is None:
             return changed

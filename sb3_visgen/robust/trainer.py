@@ -162,6 +162,7 @@ class Trainer:
                 self._student.network.load_state_dict(progress.best[1])
             if settings.n_eval_episodes != 0 and self._source.suits_teacher:
                 self.agreements = self._agreement().verdicts()
+        self._agreement().choose_unfamiliar_limits()
         listener.on_end()
 
     def _run_stages(self, updates: Updates, listener: Listener) -> bool:
