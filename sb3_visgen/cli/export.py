@@ -26,8 +26,9 @@ def run(argv: list[str]) -> None:
     parser.add_argument(
         "--example", type=Path, metavar="NPY", help="for a module without a front end: observations, in a .npy or .npz file"
     )
+    parser.add_argument("--unfamiliarity", action="store_true", help="add an output that is above 1 for unfamiliar frames")
     parser.add_argument("--gym-packages", nargs="+", default=[], help="packages to import before the model is loaded")
     parser.set_defaults(env=None, wrappers=[])  # It makes no env.
     args = parser.parse_args(argv)
-    options = {"channels_last": args.channels_last, "drop_monte_carlo": args.drop_monte_carlo}
+    options = {name: getattr(args, name) for name in ("channels_last", "drop_monte_carlo", "unfamiliarity")}
     print(export_stored_agent(find_agent(args, any_kind=True), args.output, args.example, **options))

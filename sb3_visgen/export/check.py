@@ -14,6 +14,7 @@ from sb3_visgen.evaluation.playing import policy_of
 from sb3_visgen.export.formats import Runner
 from sb3_visgen.export.network import REPAIRED, AgentNetwork, Arrays, Network
 from sb3_visgen.export.scores import recorded_scores
+from sb3_visgen.export.unfamiliarity import scoring
 from sb3_visgen.observations.entries import ONLY_KEY
 from sb3_visgen.patching import eval_mode
 
@@ -76,7 +77,7 @@ def largest_difference(run: Runner, model: Any, statistics: VecNormalize | None,
     for n in _BATCH_SIZES:
         inputs = network.sample(n, rng)
         actual = dict(zip(network.output_names, run(inputs), strict=True))
-        expected = _predict(model, statistics, network, inputs)
+        expected = scoring(policy_of(model), _predict, network.unfamiliarity)(model, statistics, network, inputs)
         _check_shapes(actual, expected, n)
         if "scores" in expected:
             _excuse_rounding(actual, expected, network)

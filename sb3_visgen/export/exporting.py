@@ -24,8 +24,10 @@ from sb3_visgen.export.formats import Exporter, find_exporter
 from sb3_visgen.export.inputs import make_inputs, observation_statistics
 from sb3_visgen.export.modules import module_export
 from sb3_visgen.export.network import AgentNetwork, Arrays
+from sb3_visgen.export.unfamiliarity import repairs_in
 from sb3_visgen.patching import patch
 from sb3_visgen.randomness import fork_global_rngs
+from sb3_visgen.robust.unfamiliarity import require_limits
 from sb3_visgen.storage.files import atomic_write, check_writable, discard_drafts
 from sb3_visgen.storage.signals import exit_on_sigterm
 
@@ -90,6 +92,7 @@ def export_agent(
     channels_last: bool | None = None,
     drop_monte_carlo: bool = False,
     example: Any = None,
+    unfamiliarity: bool = False,
 ) -> ExportResult:
     """
     Write a file that does what ``model.predict(deterministic=True)`` does, for any batch size, without SB3 or this package.
@@ -106,6 +109,8 @@ def export_agent(
         env gives them, or as in ``model.observation_space`` if it has no env.
     :param drop_monte_carlo: Export a policy that has ``mc_samples`` as if it had none, so that it acts on clean images
     :param example: For a module that has no front end, a batch of observations: an array or a tensor, or a dict of them
+    :param unfamiliarity: For an agent with a front end, add a last output of that name: a score that is above 1 for an
+        observation unlike those of training
     :return: The file's inputs and outputs, which print as a table
     """
     is_sb3 = isinstance(model, BaseAlgorithm | BasePolicy)
@@ -119,11 +124,13 @@ def export_agent(
         raise ValueError("`example` is for a module. SB3's agents know what they observe.")
     if not is_sb3 and (vec_normalize is not None or channels_last or drop_monte_carlo):
         raise ValueError("`vec_normalize`, `channels_last` and `drop_monte_carlo` are for SB3's agents.")
+    if unfamiliarity:
+        require_limits(repairs_in(policy_of(model) if is_sb3 else model))
     check_writable(path)
     if is_sb3:
-        make = _sb3_export(model, export, vec_normalize, channels_last, drop_monte_carlo)
+        make = _sb3_export(model, export, vec_normalize, channels_last, drop_monte_carlo, unfamiliarity)
     else:
-        make = module_export(model, path, export, example)
+        make = module_export(model, path, export, example, unfamiliarity)
     with fork_global_rngs(0), _exporting():
         try:
             content, inputs, outputs, difference = make()
@@ -134,7 +141,12 @@ def export_agent(
 
 
 def _sb3_export(
-    model: Any, export: Exporter, vec_normalize: Normalization, channels_last: bool | None, drop_monte_carlo: bool
+    model: Any,
+    export: Exporter,
+    vec_normalize: Normalization,
+    channels_last: bool | None,
+    drop_monte_carlo: bool,
+    unfamiliarity: bool,
 ) -> Callable[[], CheckedFile]:
     """Check the arguments, and return what does the work."""
     policy = uncompiled(policy_of(model))
@@ -148,7 +160,7 @@ def _sb3_export(
 
     def make() -> CheckedFile:
         with patch(policy, "_predictor", None) if drop_monte_carlo else nullcontext():
-            network = AgentNetwork(policy_on_cpu(policy), inputs)
+            network = AgentNetwork(policy_on_cpu(policy), inputs, unfamiliarity)
             content, run = export(network, network.example_tensors())
             difference = largest_difference(run, model, statistics, network)
         return CheckedFile(content, network.example, network.example_outputs, difference)

@@ -17,6 +17,7 @@ from sb3_visgen.export.formats import Exporter, onnx_file, onnx_model
 from sb3_visgen.export.inputs import Input
 from sb3_visgen.export.network import REPAIRED, Arrays, Network
 from sb3_visgen.export.onnx_joining import put_before
+from sb3_visgen.export.unfamiliarity import scoring
 from sb3_visgen.observations.entries import ONLY_KEY, space_entries, to_dtype, to_entries
 from sb3_visgen.robust import WithFrontEnd
 from sb3_visgen.robust.agent import leave_training_mode
@@ -29,8 +30,8 @@ from sb3_visgen.robust.results import as_tensor, leaves
 class _SampledNetwork(Network):
     """:param boxes: The space of each input, by name"""
 
-    def __init__(self, boxes: Mapping[str, Any]) -> None:
-        super().__init__()
+    def __init__(self, boxes: Mapping[str, Any], unfamiliarity: bool = False) -> None:
+        super().__init__(unfamiliarity)
         self.boxes, self.input_names = dict(boxes), list(boxes)
 
     def sample(self, n: int, rng: np.random.Generator) -> Arrays:
@@ -38,8 +39,8 @@ class _SampledNetwork(Network):
 
 
 class _ModuleNetwork(_SampledNetwork):
-    def __init__(self, module: nn.Module, space: spaces.Space) -> None:
-        super().__init__(space_entries(space))
+    def __init__(self, module: nn.Module, space: spaces.Space, unfamiliarity: bool) -> None:
+        super().__init__(space_entries(space), unfamiliarity)
         self.module, self._takes_dict = policy_on_cpu(module), isinstance(space, spaces.Dict)
         leave_training_mode(self)
         self._run_example()
@@ -68,8 +69,8 @@ class _RepairNetwork(_SampledNetwork):
     :param boxes: The space of each, in that order
     """
 
-    def __init__(self, repairs: nn.ModuleList, boxes: Mapping[str, Any]) -> None:
-        super().__init__(boxes)
+    def __init__(self, repairs: nn.ModuleList, boxes: Mapping[str, Any], unfamiliarity: bool) -> None:
+        super().__init__(boxes, unfamiliarity)
         self.repairs = policy_on_cpu(repairs)
         self.eval()
         self._run_example()
@@ -94,8 +95,8 @@ def _space_of(example: Any) -> spaces.Space:
     return spaces.Dict(list(boxes.items())) if isinstance(example, dict) else boxes[ONLY_KEY]
 
 
-def _export_module(module: nn.Module, space: spaces.Space, export: Exporter) -> CheckedFile:
-    network = _ModuleNetwork(module, space)
+def _export_module(module: nn.Module, space: spaces.Space, export: Exporter, unfamiliarity: bool) -> CheckedFile:
+    network = _ModuleNetwork(module, space, unfamiliarity)
     content, run = export(network, network.example_tensors())
     # A call may change a module's state.
     live, device = copy_for_acting(module), next(module.parameters(), th.empty(0)).device
@@ -105,30 +106,32 @@ def _export_module(module: nn.Module, space: spaces.Space, export: Exporter) -> 
             outputs = network.outputs_of(live, {name: th.tensor(array, device=device) for name, array in inputs.items()})
         return {name: output.cpu().numpy() for name, output in outputs.items()}
 
-    return CheckedFile(content, network.example, network.example_outputs, difference_from(call, run, network))
+    difference = difference_from(scoring(live, call, unfamiliarity), run, network)
+    return CheckedFile(content, network.example, network.example_outputs, difference)
 
 
-def _export_front_end(model: FunctionWithFrontEnd, export: Exporter) -> CheckedFile:
+def _export_front_end(model: FunctionWithFrontEnd, export: Exporter, unfamiliarity: bool) -> CheckedFile:
     front_end = model.front_end
-    network = _RepairNetwork(front_end.repairs, {key: model.spec.images[key].space for key in front_end.image_keys})
+    boxes = {key: model.spec.images[key].space for key in front_end.image_keys}
+    network = _RepairNetwork(front_end.repairs, boxes, unfamiliarity)
     content, run = export(network, network.example_tensors())
 
     def call(inputs: Arrays) -> Arrays:
         with without_cudnn():
-            return dict(zip(network.output_names, model.repaired(inputs).values(), strict=True))
+            return {f"{REPAIRED}{key}": images for key, images in model.repaired(inputs).items()}
 
-    return CheckedFile(content, network.example, network.example_outputs, difference_from(call, run, network))
+    difference = difference_from(scoring(model, call, unfamiliarity), run, network)
+    return CheckedFile(content, network.example, network.example_outputs, difference)
 
 
-def _export_graph(model: FunctionWithFrontEnd) -> CheckedFile:
-    """The file has the inputs and outputs of the original."""
+def _export_graph(model: FunctionWithFrontEnd, unfamiliarity: bool) -> CheckedFile:
+    """The file has the inputs and outputs of the original, and after them any score of unfamiliarity."""
     graph, boxes, takes_dict = model.agent, space_entries(model.spec.space), isinstance(model.spec.space, spaces.Dict)
     keys = graph.by_input({key: key for key in boxes} if takes_dict else ONLY_KEY)
     samples = _SampledNetwork({name: _with_dtype(boxes[key], graph.dtypes[name]) for name, key in keys.items()})
     repairs = dict(zip(model.front_end.image_keys, model.front_end.repairs, strict=True))
     repaired = {name: repairs[key] for name, key in keys.items() if key in repairs}
-    network = _RepairNetwork(nn.ModuleList(repaired.values()), {name: samples.boxes[name] for name in repaired})
-    content, run = onnx_file(put_before(onnx_model(network, network.example_tensors()), graph.content))
+    network = _RepairNetwork(nn.ModuleList(repaired.values()), {name: samples.boxes[name] for name in repaired}, unfamiliarity)
 
     def call(inputs: Arrays) -> Arrays:
         entries = {keys[name]: array for name, array in inputs.items()}
@@ -136,7 +139,10 @@ def _export_graph(model: FunctionWithFrontEnd) -> CheckedFile:
             return dict(zip(graph.output_names, model(entries if takes_dict else entries[ONLY_KEY]), strict=True))
 
     example = samples.sample(graph.batch_size or 1, np.random.default_rng(1))
-    return CheckedFile(content, example, call(example), difference_from(call, run, samples, graph.batch_size))
+    live = scoring(model, call, unfamiliarity)
+    outputs = live(example)
+    content, run = onnx_file(put_before(onnx_model(network, network.example_tensors()), graph.content))
+    return CheckedFile(content, example, outputs, difference_from(live, run, samples, graph.batch_size))
 
 
 def _with_dtype(space: Any, dtype: Any) -> Any:
@@ -145,16 +151,18 @@ def _with_dtype(space: Any, dtype: Any) -> Any:
     return spaces.Box(to_dtype(space.low, dtype), to_dtype(space.high, dtype), dtype=dtype)
 
 
-def module_export(model: nn.Module, path: Path, export: Exporter, example: Any) -> Callable[[], CheckedFile]:
+def module_export(
+    model: nn.Module, path: Path, export: Exporter, example: Any, unfamiliarity: bool
+) -> Callable[[], CheckedFile]:
     """Check the arguments, and return what does the work."""
     if isinstance(model, FunctionWithFrontEnd):
         if not isinstance(model.agent, OnnxGraph):
-            return partial(_export_front_end, model, export)
+            return partial(_export_front_end, model, export, unfamiliarity)
         if path.suffix.lower() != ".onnx":
             raise ValueError(f"An agent that came as an ONNX file can only be exported to one, not to {path.name}.")
-        return partial(_export_graph, model)
+        return partial(_export_graph, model, unfamiliarity)
     if example is not None:
-        return partial(_export_module, model, _space_of(example), export)
+        return partial(_export_module, model, _space_of(example), export, unfamiliarity)
     if not isinstance(model, WithFrontEnd):
         raise ValueError("A plain module does not tell what it observes. Pass a batch of observations as `example`.")
-    return partial(_export_module, model, model.spec.space, export)
+    return partial(_export_module, model, model.spec.space, export, unfamiliarity)

@@ -10,6 +10,7 @@ from torch import nn
 from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.export.inputs import Input
 from sb3_visgen.export.scores import recorded_scores
+from sb3_visgen.export.unfamiliarity import act_and_score
 from sb3_visgen.observations.entries import ONLY_KEY
 
 Arrays = dict[str, np.ndarray]
@@ -20,9 +21,20 @@ _OWN_NAMES = {"action", "scores", "action_masks", "hidden", "cell", "episode_sta
 
 
 class Network(nn.Module):
-    """Takes the tensors named by ``input_names``, and returns those named by ``output_names``. Each has the batch first."""
+    """
+    Takes the tensors named by ``input_names``, and returns those named by ``output_names``. Each has the batch first.
+
+    :param unfamiliarity: Whether that score is its last output
+    """
 
     input_names: list[str]
+
+    def __init__(self, unfamiliarity: bool) -> None:
+        super().__init__()
+        self.unfamiliarity = unfamiliarity
+
+    def _outputs(self, *tensors: th.Tensor) -> dict[str, th.Tensor]:
+        return act_and_score(self, self._act, *tensors) if self.unfamiliarity else self._act(*tensors)
 
     def _act(self, *tensors: th.Tensor) -> dict[str, th.Tensor]:
         raise NotImplementedError
@@ -35,7 +47,7 @@ class Network(nn.Module):
         """The last step of a constructor."""
         # The exporters would take the size of a batch of one for fixed.
         self.example = self.sample(3, np.random.default_rng(1))
-        outputs = self._act(*self.example_tensors())
+        outputs = self._outputs(*self.example_tensors())
         self.example_outputs = {name: output.numpy() for name, output in outputs.items()}
         self.output_names = list(outputs)
 
@@ -43,7 +55,7 @@ class Network(nn.Module):
         return tuple(map(th.tensor, self.example.values()))
 
     def forward(self, *tensors: th.Tensor) -> tuple[th.Tensor, ...]:
-        return tuple(self._act(*tensors).values())
+        return tuple(self._outputs(*tensors).values())
 
 
 class AgentNetwork(Network):
@@ -54,8 +66,8 @@ class AgentNetwork(Network):
     :param inputs: What prepares each entry of the observation
     """
 
-    def __init__(self, policy: Any, inputs: dict[str, Input]) -> None:
-        super().__init__()
+    def __init__(self, policy: Any, inputs: dict[str, Input], unfamiliarity: bool) -> None:
+        super().__init__(unfamiliarity)
         self.policy, self.inputs, self.keys = policy, nn.ModuleList(inputs.values()), list(inputs)
         adapter = adapt(policy)
         adapter.make_exportable()

@@ -23,7 +23,8 @@ def put_before(front_end: Any, content: bytes) -> Any:
     """
     A model with the inputs and outputs of the one in ``content``.
 
-    :param front_end: Takes some of those inputs, and gives each under its name after ``REPAIRED``
+    :param front_end: Takes some of those inputs, and gives each under its name after ``REPAIRED``. Any other outputs of
+        it come after the model's.
     """
     import onnx
     import onnx.version_converter
@@ -39,10 +40,14 @@ def put_before(front_end: Any, content: bytes) -> Any:
     first.ir_version = second.ir_version = ir_version
     joined = onnx.compose.merge_models(first, second, [(f"{prefix}{REPAIRED}{name}", name) for name in names.values()])
 
+    others = [entry for entry in front_end.graph.output if not entry.name.startswith(REPAIRED)]
+    names |= {f"{prefix}{entry.name}": entry.name for entry in others}
     for node in joined.graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
-    del joined.graph.input[:]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    del joined.graph.input[:], joined.graph.output[:]
     joined.graph.input.extend(inputs)
+    joined.graph.output.extend([*second.graph.output, *others])
     # Each of the two has brought its own entries.
     versions = {entry.domain: entry.version for entry in joined.opset_import}
     del joined.opset_import[:]

@@ -7,9 +7,10 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from torch import distributions
 
-from sb3_visgen import export_agent
+from sb3_visgen import export_agent, robustify
+from sb3_visgen.distillation.run_time import unfamiliarity
 from tests.support.models import IMAGE, NoiseEnv
-from tests.support.recordings import Greedy, Net, frames, with_front_end, write_onnx
+from tests.support.recordings import QUICK, Greedy, Net, frames, with_front_end, write_onnx
 
 pytestmark = [pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"), pytest.mark.slow]
 
@@ -104,3 +105,36 @@ def test_of_a_function_only_the_front_end_is_written(run, tmp_path):
     result = export_agent(robust, tmp_path / "front_end.pt")
     assert result.outputs == {"repaired_observation": ((2, 36, 36, 3), "uint8")}
     assert np.abs(run(result.path, observation=stacks)[0] - robust(stacks).astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix"),
+    [("sb3", ".onnx"), ("sb3", ".pt2"), ("module", ".pt"), ("script", ".onnx"), ("function", ".pt"), ("graph", ".onnx")],
+)
+def test_the_last_output_can_be_the_score_of_unfamiliarity(kind, suffix, run, tmp_path):
+    make = {
+        "sb3": lambda: PPO("CnnPolicy", NoiseEnv()),
+        "module": Net,
+        "script": lambda: th.jit.script(Net()),
+        "function": lambda: lambda images: images.mean((2, 3)),
+        "graph": lambda: write_onnx(tmp_path / "original.onnx"),
+    }
+    robust = robustify(make[kind](), frames(), against="camera" if kind == "sb3" else "lighting", **QUICK)
+    result = export_agent(robust, tmp_path / f"agent{suffix}", unfamiliarity=True)
+    ((name, (_, dtype)),) = result.inputs.items()
+    images = FRAMES.astype(dtype)
+    images[0] = 0
+    images[1, 0, 0, 0] = np.nan if kind == "graph" else 0
+    *others, scores = run(result.path, **{name: images})
+    assert others and list(result.outputs.items())[-1] == ("unfamiliarity", ((), "float32")) and scores[0] > 1
+    np.testing.assert_allclose(scores, unfamiliarity(robust, images), rtol=1e-3)
+
+
+def test_the_score_repairs_no_frame_again_and_is_checked(monkeypatch, tmp_path):
+    robust = robustify(Net(), frames(), **QUICK)
+    paths = [export_agent(robust, tmp_path / f"{wanted}.pt2", unfamiliarity=wanted).path for wanted in (False, True)]
+    plain, scored = (str(th.export.load(path).graph).count("aten.conv2d") for path in paths)
+    assert plain == scored > 1
+    monkeypatch.setattr("sb3_visgen.export.unfamiliarity.highest", lambda scores: scores[0] + th.rand_like(scores[0]))
+    with pytest.raises(ValueError, match="`unfamiliarity` differs"):
+        export_agent(robust, tmp_path / "agent.pt", unfamiliarity=True)

@@ -1,0 +1,47 @@
+"""Add the score of unfamiliarity to an agent's outputs, by overhearing its front end."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_visgen.patching import patch
+from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.unfamiliarity import highest, measure, score
+
+UNFAMILIARITY = "unfamiliarity"
+
+Act = Callable[..., dict[str, Any]]
+
+
+def repairs_in(agent: nn.Module) -> list[FrameRepair]:
+    return [module for module in agent.modules() if isinstance(module, FrameRepair)]
+
+
+def act_and_score(agent: nn.Module, act: Act, *inputs: Any) -> dict[str, Any]:
+    """The outputs of ``act``, which runs the agent, and then the score as a tensor. No frame is repaired a second time."""
+    scores: list[th.Tensor] = []
+
+    def record(repair: FrameRepair, colors: th.Tensor, repaired: th.Tensor) -> None:
+        scores.append(score(repair, measure(colors, repaired)))
+
+    with ExitStack() as stack:
+        for repair in repairs_in(agent):
+            stack.enter_context(patch(repair, "on_repair", partial(record, repair)))
+        outputs = act(*inputs)
+    if UNFAMILIARITY in outputs:
+        raise ValueError(f"it has an output named `{UNFAMILIARITY}` already")
+    return outputs | {UNFAMILIARITY: highest(scores)}
+
+
+def scoring(agent: nn.Module, call: Act, is_wanted: bool) -> Act:
+    """The same for a call of the live agent, which gives arrays. If the score is not wanted, it is that call."""
+
+    def call_and_score(*inputs: Any) -> dict[str, Any]:
+        outputs = act_and_score(agent, call, *inputs)
+        return outputs | {UNFAMILIARITY: outputs[UNFAMILIARITY].cpu().numpy()}
+
+    return call_and_score if is_wanted else call
