@@ -8,6 +8,7 @@ from stable_baselines3 import PPO
 from torch import distributions
 
 from sb3_visgen import export_agent, robustify
+from sb3_visgen.cli import main
 from sb3_visgen.distillation.run_time import unfamiliarity
 from tests.support.models import IMAGE, NoiseEnv
 from tests.support.recordings import QUICK, Greedy, Net, frames, with_front_end, write_onnx
@@ -138,3 +139,9 @@ def test_the_score_repairs_no_frame_again_and_is_checked(monkeypatch, tmp_path):
     monkeypatch.setattr("sb3_visgen.export.unfamiliarity.highest", lambda scores: scores[0] + th.rand_like(scores[0]))
     with pytest.raises(ValueError, match="`unfamiliarity` differs"):
         export_agent(robust, tmp_path / "agent.pt", unfamiliarity=True)
+
+
+def test_the_command_adds_the_score_when_asked(capsys, tmp_path):
+    th.save(robustify(Net(), frames(), **QUICK), tmp_path / "robust.pt")
+    main(["export", str(tmp_path / "robust.pt"), "-o", str(tmp_path / "agent.pt"), "--unfamiliarity"])
+    assert capsys.readouterr().out.splitlines()[-1].split() == ["unfamiliarity", "float32", "(batch)"]
