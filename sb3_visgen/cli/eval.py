@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from sb3_visgen.cli.arguments import add_agent_arguments, find_agent
-from sb3_visgen.envs.effects import ALL_SHIFTS
+from sb3_visgen.envs.effects import ALL_SHIFTS, SHIFTS
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
 
 
@@ -22,7 +22,7 @@ def run(argv: list[str]) -> None:
         choices=ALL_SHIFTS,
         metavar="SHIFT",
         default=(),
-        help="any of %(choices)s (default: the first five, for your own environment)",
+        help=f"any of %(choices)s (default for your own environment: {', '.join(SHIFTS)})",
     )
     parser.add_argument("--strengths", nargs="+", type=float, default=EvalOptions.strengths, help="of the shifts, from 0 to 1")
     parser.add_argument(

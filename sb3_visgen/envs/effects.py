@@ -1,5 +1,6 @@
 """The changes that ``VisualShift`` makes to a frame."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from sb3_visgen.envs.colors import waves
 
 # Changes one (height, width, channels) frame in [0, 1], given its number within the episode.
 Effect = Callable[[np.ndarray, int], np.ndarray]
+
+_MAX_OBJECTS = 4
 
 
 def _color(shape: tuple[int, int, int], strength: float, rng: np.random.Generator) -> Effect:
@@ -36,6 +39,26 @@ def _blur(shape: tuple[int, int, int], strength: float, rng: np.random.Generator
     kernels = [np.exp(-0.5 * (np.subtract.outer(np.arange(n), np.arange(n)) / sigma) ** 2) for n in shape[:2]]
     down, across = (kernel / kernel.sum(1, keepdims=True) for kernel in kernels)
     return lambda frame, _: (down @ frame.transpose(2, 0, 1) @ across.T).transpose(1, 2, 0)
+
+
+def _objects(shape: tuple[int, int, int], strength: float, rng: np.random.Generator) -> Effect:
+    """Shaded polygons that cast shadows. They are unlike the flat boxes and ellipses that ``Clutter`` trains against."""
+    height, width, n_colors = shape
+    places, light = np.arange(width) + 1j * np.arange(height)[:, None], np.exp(2j * np.pi * rng.random())
+    kept, painted = np.ones((height, width, 1)), np.zeros(shape)
+    for across, down, size, turn, kind, *color in rng.random((_MAX_OBJECTS, 8))[: math.ceil(_MAX_OBJECTS * strength)]:
+        radius, n_sides = (0.04 + 0.05 * size) * min(height, width), (3, 5, 6)[int(3 * kind)]
+        normals = np.exp(2j * np.pi * (turn + np.arange(n_sides) / n_sides))
+        offsets = (places - complex(across * width, down * height))[..., None]
+        # The share of each pixel that is inside all sides
+        body, shadow = (
+            (radius + 0.5 - ((offsets + away) / normals).real.max(2, keepdims=True)).clip(0, 1)
+            for away in (0, 0.5 * radius * light)
+        )
+        shade = (0.75 + 0.25 * (offsets / light).real / radius).clip(0.3, 1)
+        through = (1 - body) * (1 - 0.4 * shadow)
+        kept, painted = kept * through, painted * through + body * shade * color[:n_colors]
+    return lambda frame, _: kept * frame + painted
 
 
 def _drifting_waves(height: int, width: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -73,6 +96,8 @@ def draw_camera(shift: str, shape: tuple[int, int, int], strength: float, rng: n
             "translate": places + 0.15 * side * amount * direction,
             "zoom": places * 1.4**amount,
             "perspective": places / (1 + 0.3 * amount * (places * direction).real / abs(centre)),
+            "bump": places * np.exp(1j * amount * np.pi / 36) * 1.05 ** (strength * direction.imag)
+            + 0.08 * side * amount * direction,
         }[shift]
     )
     rows, columns = (
@@ -87,11 +112,25 @@ def draw_camera(shift: str, shape: tuple[int, int, int], strength: float, rng: n
     return effect
 
 
-_EFFECTS = {"color": _color, "lighting": _lighting, "noise": _noise, "blur": _blur}
+_EFFECTS = {"color": _color, "lighting": _lighting, "noise": _noise, "blur": _blur, "objects": _objects}
 # Those of the default grid
-SHIFTS = (*_EFFECTS, "overlay")
-CAMERA_SHIFTS = ("rotate", "translate", "zoom", "perspective")
-ALL_SHIFTS = (*SHIFTS, *CAMERA_SHIFTS, "background")
+SHIFTS = ("color", "lighting", "noise", "blur", "overlay", "objects", "bump")
+CAMERA_SHIFTS = ("rotate", "translate", "zoom", "perspective", "bump")
+# A shift's place here seeds its draws, so a new one goes at the end.
+ALL_SHIFTS = (
+    "color",
+    "lighting",
+    "noise",
+    "blur",
+    "overlay",
+    "rotate",
+    "translate",
+    "zoom",
+    "perspective",
+    "background",
+    "objects",
+    "bump",
+)
 # A user's own change: of a frame, a strength and a generator
 ShiftFunction = Callable[[np.ndarray, float, np.random.Generator], np.ndarray]
 

@@ -58,9 +58,9 @@ def VisualShift(
 
     :param env: An environment with an image, a stack of them, or a Dict that holds some. It may be plain, vectorised,
         or a function that makes one.
-    :param shift: ``color``, ``lighting``, ``noise``, ``blur``, ``overlay``, ``rotate``, ``translate``, ``zoom``,
-        ``perspective``, ``background``, or your own ``function(frame, strength, rng)``. That gets and returns floats in
-        [0, 1] as (height, width, colours), and its generator repeats its draws for a whole episode.
+    :param shift: ``color``, ``lighting``, ``noise``, ``blur``, ``overlay``, ``objects``, ``bump``, ``rotate``, ``translate``,
+        ``zoom``, ``perspective``, ``background``, or your own ``function(frame, strength, rng)``. That gets and returns floats
+        in [0, 1] as (height, width, colours), and its generator repeats its draws for a whole episode.
     :param strength: From 0 (no change) to 1
     :param backgrounds: A folder of videos or photos for ``overlay`` and ``background``. By default it is a drifting texture.
     :param mask: For ``background``, the newest frame's segmentation: a key of ``info`` or of the observation, or a

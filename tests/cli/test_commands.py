@@ -92,7 +92,7 @@ def test_eval_and_robustify_of_a_stock_model_on_the_user_s_env(tmp_path, capsys)
     run("eval", tmp_path / "my agent", "--env", "Mine-v0", "--episodes", 2, "--strengths", 1, "--no-video")
     result = GeneralizationResult.load(tmp_path / "my agent_eval" / "generalization.json")
     assert (
-        list(result) == ["train", "color_1", "lighting_1", "noise_1", "blur_1", "overlay_1"]
+        list(result) == ["train", "color_1", "lighting_1", "noise_1", "blur_1", "overlay_1", "objects_1", "bump_1"]
         and "blur_1" in capsys.readouterr().out
     )
 

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from sb3_visgen.envs import VisualShift, shifted_envs
-from sb3_visgen.envs.effects import CAMERA_SHIFTS, SHIFTS
+from sb3_visgen.envs.effects import ALL_SHIFTS, CAMERA_SHIFTS, SHIFTS
 from tests.support.env_checks import check_env, pixels, rollout
 from tests.support.models import NoiseEnv
 
@@ -28,7 +28,7 @@ def test_strength_grades_the_change_and_rewards_stay(shift):
     assert distances[0] == 0 and (np.diff(distances) > 0.5).all()
 
 
-@pytest.mark.parametrize("shift", SHIFTS + CAMERA_SHIFTS)
+@pytest.mark.parametrize("shift", dict.fromkeys(SHIFTS + CAMERA_SHIFTS))
 def test_shifting_a_stack_equals_stacking_shifted_frames(shift):
     stack = gym.wrappers.FrameStackObservation
     outside, inside = VisualShift(stack(collect(), 3), shift), stack(VisualShift(collect(), shift), 3)
@@ -50,7 +50,7 @@ def test_layout_does_not_matter(shift, space, convert):
     np.testing.assert_allclose(converted, convert(VisualShift(collect(), shift).reset(seed=0)[0]), atol=0.01)
 
 
-@pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.parametrize("shift", [shift for shift in SHIFTS if shift not in CAMERA_SHIFTS])
 def test_dict_grey_and_depth(shift):
     def make():
         images = {"grey": spaces.Box(0, 255, (20, 30), np.uint8), "rgbd": spaces.Box(0, 1, (1, 20, 20, 4))}
@@ -179,6 +179,19 @@ def test_colour_depth_and_ids_move_together_at_any_size(shift):
         assert (moved["a_rgb"] != observation["a_rgb"]).any()
         assert ndimage.center_of_mass(moved["depth"] == 2.5) == pytest.approx(centre, abs=0.6)
         assert 2 * np.array(ndimage.center_of_mass(moved["ids"])) + 0.5 == pytest.approx(centre, abs=1.1)
+
+
+def test_each_shift_keeps_the_number_that_seeds_it():
+    released = ("color", "lighting", "noise", "blur", "overlay", "rotate", "translate", "zoom", "perspective", "background")
+    assert ALL_SHIFTS[:10] == released and {*SHIFTS, *CAMERA_SHIFTS} < set(ALL_SHIFTS)
+
+
+def test_new_objects_are_shaded_hold_still_and_leave_most_of_the_picture():
+    grey = np.full((64, 64, 3), 128, np.uint8)
+    env = VisualShift(fixed(grey, spaces.Box(0, 255, grey.shape, np.uint8)), "objects", 1)
+    first, later, other = env.reset(seed=0)[0], env.step(env.action_space.sample())[0], env.reset()[0]
+    assert np.array_equal(first, later) and not np.array_equal(first, other)
+    assert 0.02 < (first != grey).any(2).mean() < 0.25 and len(np.unique(first.reshape(-1, 3), axis=0)) > 50
 
 
 def test_a_colour_shift_says_that_it_cannot_change_depth():

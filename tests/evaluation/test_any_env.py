@@ -23,7 +23,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(render_mode|Monitor|Treating 
 RGB = spaces.Box(0, 255, (16, 16, 3), np.uint8)
 GRID = [
     "train",
-    *(f"{shift}_{level}" for shift in ("color", "lighting", "noise", "blur", "overlay") for level in (0.3, 0.6, 1)),
+    *(
+        f"{shift}_{level}"
+        for shift in ("color", "lighting", "noise", "blur", "overlay", "objects", "bump")
+        for level in (0.3, 0.6, 1)
+    ),
 ]
 
 
@@ -87,7 +91,7 @@ def test_an_id_an_env_a_vec_env_and_their_factories_get_the_shift_grid():
     model, vectorised = agent(Echo()), partial(DummyVecEnv, [Echo] * 2)
     expected = evaluate_generalization(model, shifted_envs(Echo), 2)
     assert (
-        list(expected) == GRID and len({split.mean for split in expected.values()}) >= 15
+        list(expected) == GRID and len({split.mean for split in expected.values()}) >= 21
     )  # The weakest blur is no change at 16x16.
     for envs in ("Echo-v0", shifted_envs("Echo-v0"), Echo(), Echo, vectorised(), vectorised):
         result = evaluate_generalization(model, envs, 2)

@@ -132,14 +132,14 @@ def test_shifts(case):
     scene, plain = Scene(case), Scene(case, plain=True)
     layout = described(scene, lambda **layout: VisualShift(scene, "color", **layout).reset())
     clean_colors, clean_depth = scene.parts(second_observation(scene))
-    for shift in SHIFTS + CAMERA_SHIFTS:
+    for shift in dict.fromkeys(SHIFTS + CAMERA_SHIFTS):
         source = DummyVecEnv([lambda: scene]) if case // 8 % 2 else scene
         observation = second_observation(VisualShift(source, shift, 1, **layout))
         colors, depth = scene.parts(observation)
         expected_colors, expected_depth = plain.parts(second_observation(VisualShift(plain, shift, 1)))
         np.testing.assert_allclose(colors, expected_colors, atol=0.51 / 255)
         assert np.array_equal(depth, expected_depth) and not np.allclose(colors, clean_colors)
-        assert np.array_equal(depth, clean_depth) == (shift in SHIFTS or not scene.depth)
+        assert np.array_equal(depth, clean_depth) == (shift not in CAMERA_SHIFTS or not scene.depth)
         assert scene.needs_range or scene.observation_space.contains(observation)
 
 
@@ -167,7 +167,7 @@ def test_evaluation(case):
         venv = VecNormalize(pipeline(make), norm_reward=False, training=False) if normalised else pipeline(make)
         venv.seed(0)
         assert result[name].mean == pytest.approx(evaluate_policy(model, venv, 1)[0], rel=1e-4, abs=1e-5)
-    assert len(re.findall("data:image/png", result._repr_html_())) == 16
+    assert len(re.findall("data:image/png", result._repr_html_())) == 22
 
 
 @pytest.mark.parametrize("case", range(24))
