@@ -16,6 +16,10 @@ _INTRODUCTION = (
     "Each cell is the mean over runs, with Student's 95% interval over runs where there are several. "
     '"train" is the seen split.'
 )
+_ANALYSES = (
+    "In the figures below, it is better if the Grad-CAM maps stay on the same objects in every look, and if t-SNE puts the "
+    "looks of one state together, and not each look in a cluster of its own."
+)
 _AGGREGATES = (
     "The mean of the middle half of all runs. The bootstrap resamples runs within each environment, and its 95% interval is "
     "widened where they are few. Compare rows only where they cover the same environments."
@@ -72,6 +76,8 @@ def _section(env: str, methods: make.Methods, tables: list[Table]) -> list[Block
     blocks += [Note(f"Data: {source}") for source in sorted(data_sources)]
     blocks.append(Picture(chart(methods), "Returns by split and method, and learning curves"))
     blocks += [TableBlock(table) for table in tables]
+    if any(run.analysis for run in all_runs):
+        blocks.append(Note(_ANALYSES))
     for label, runs in methods.items():
         if figure := first_file([run for run in runs if run.analysis], "analysis.png"):
             description = "Grad-CAM maps, t-SNE and Monte Carlo returns"

@@ -17,11 +17,11 @@ Methods = dict[str, list[EvaluatedRun]]
 
 _PUBLISHED = yaml.safe_load(Path(__file__).with_name("published.yml").read_bytes())
 _ANALYSES = {
-    "cycle_2way": "2-way cycle-consistency",
-    "cycle_3way": "3-way cycle-consistency",
-    "entropy_seen": "Grad-CAM entropy, seen",
-    "entropy_unseen": "Grad-CAM entropy, unseen",
-    "fgsm_return": "seen return under FGSM",
+    "cycle_2way": "2-way cycle-consistency (higher is better)",
+    "cycle_3way": "3-way cycle-consistency (higher is better)",
+    "entropy_seen": "Grad-CAM entropy, seen (lower is better)",
+    "entropy_unseen": "Grad-CAM entropy, unseen (lower is better)",
+    "fgsm_return": "seen return under FGSM (higher is better)",
 }
 
 
