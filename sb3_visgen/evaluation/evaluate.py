@@ -9,7 +9,7 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from typing_extensions import Unpack
 
-from sb3_visgen.adapters.specs import inherited_layout
+from sb3_visgen.adapters.specs import acting_spec, inherited_layout
 from sb3_visgen.checks import as_count
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.clips import Clip
@@ -17,9 +17,11 @@ from sb3_visgen.evaluation.episodes import Scoreboard, keep_score
 from sb3_visgen.evaluation.games import Games, declared_games, game_episode, join_twins
 from sb3_visgen.evaluation.matching import Normalization, unwrap_model
 from sb3_visgen.evaluation.playing import open_matching_env, play, policy_of, preserve_training_state
+from sb3_visgen.evaluation.predictors import AgentPredictor, as_player
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult
 from sb3_visgen.evaluation.sources import Envs, default_n_envs, env_sources
 from sb3_visgen.observations.options import Layout
+from sb3_visgen.robust import Agent
 
 # Atari's half hour, if the agent acts at every frame
 STEP_LIMIT = 108_000
@@ -86,8 +88,15 @@ def _run_episodes(
     )
 
 
+def _predictor(model: Any, venv: VecEnv, layout: Mapping[str, Any]) -> Any:
+    if not isinstance(model, Agent):
+        return model
+    model.connect(acting_spec(None, venv, layout))
+    return AgentPredictor(model, venv)
+
+
 def evaluate_generalization(
-    model: PolicyPredictor,
+    model: Any,
     envs: Envs,
     n_eval_episodes: int = 30,
     deterministic: bool = True,
@@ -107,7 +116,8 @@ def evaluate_generalization(
     env's own units, and an Atari episode is a whole game. Global random generators and the policy's mode are left
     as they were.
 
-    :param model: Anything with SB3's ``predict``, such as an algorithm, a policy or a ``MonteCarloPredictor``
+    :param model: Anything with SB3's ``predict``, such as an algorithm, a policy or a ``MonteCarloPredictor``. Or any
+        other agent that ``robustify`` takes or returns: a module, a function or the path of an ONNX file.
     :param envs: The splits to play. The id of one of this package's benchmarks gives all its splits. Any other id, or one
         env, gives that env and the shifted versions of it that ``shifted_envs`` makes. A dict ``{name: env}`` gives those that
         you name, and the seen one is ``train``, or else the first. Each env may be plain, vectorised, or a function that
@@ -129,11 +139,14 @@ def evaluate_generalization(
     as_count("seed", seed, minimum=0)
     as_count("step_limit", step_limit)
     min_steps = as_count("video_length", video_length or 0, minimum=0)
-    if not hasattr(model, "predict"):
-        raise ValueError(f"`model` must have SB3's `predict`, got {model!r}. Load a file with its algorithm's `load`.")
-    if isinstance(policy := policy_of(model), th.nn.Module) and any(weights.isnan().any() for weights in policy.parameters()):
+    player = as_player(model)
+    if isinstance(player, Agent):  # It gets observations as the env gives them, so there is no model to match.
+        model, policy, known = None, player.network, player.known_spec
+    else:
+        policy, known = policy_of(model), None
+    if isinstance(policy, th.nn.Module) and any(weights.isnan().any() for weights in policy.parameters()):
         raise ValueError("The model has NaN among its weights, so its training has diverged. Evaluate an earlier checkpoint.")
-    described = inherited_layout(unwrap_model(model), layout)
+    described = ({} if known is None else known.options()) | inherited_layout(unwrap_model(model), layout)
     if n_envs is None:
         n_envs = default_n_envs(envs, n_eval_episodes) if isinstance(envs, str) else 1
     with preserve_training_state(model, seed):
@@ -146,7 +159,8 @@ def evaluate_generalization(
             open_matching_env(source, model, vec_normalize, as_count("n_envs", n_envs), clip.watch) as venv,
             keep_score(venv) as board,
         ):
-            splits[name] = _run_episodes(model, board, n_eval_episodes, seed, deterministic, step_limit, clip, min_steps)
+            predictor = _predictor(player, venv, described)
+            splits[name] = _run_episodes(predictor, board, n_eval_episodes, seed, deterministic, step_limit, clip, min_steps)
             if board.has_partial_scores:
                 partial_scores.append(name)
             if _was_distilled_on(model, venv):
