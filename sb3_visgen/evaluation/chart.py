@@ -1,4 +1,4 @@
-"""The one chart of returns: for each split, a bar for each agent or method."""
+"""The one chart of returns and success rates: for each split, a bar for each agent or method."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -50,34 +50,45 @@ def chart_height(scores: Scores) -> float:
     return 0.9 + 0.2 * legend_rows + max(0.55, 0.25 * len(scores)) * len(_splits(scores))
 
 
-def draw_bars(axes: Axes, scores: Scores) -> None:
-    """The first split is at the top, at a height of 0, and the next at 1."""
-    splits, thickness = _splits(scores), _GROUP_THICKNESS / len(scores)
-    handles = []
+def _bars(axes: Axes, scores: Scores, splits: list[str], percent: bool = False) -> list[Any]:
+    """The first split is at the top, at a height of 0, and the next at 1. It returns each agent's bars."""
+    handles, thickness = [], _GROUP_THICKNESS / len(scores)
     for index, (by_split, color) in enumerate(zip(scores.values(), agent_colors(len(scores)), strict=True)):
         offset = (index + 0.5) * thickness - _GROUP_THICKNESS / 2
         heights = [splits.index(split) + offset for split in by_split]
         handles.append(axes.barh(heights, [score.mean for score in by_split.values()], thickness, color=color))
         for height, score in zip(heights, by_split.values(), strict=True):
-            _annotate(axes, height, score)
+            _annotate(axes, height, score, percent)
+    axes.tick_params(left=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return handles
+
+
+def draw_bars(axes: Axes, scores: Scores) -> None:
+    splits = _splits(scores)
+    handles = _bars(axes, scores, splits)
     has_intervals = any(score.interval for by_split in scores.values() for score in by_split.values())
     axes.set_xlabel("mean return, with its 95% interval" if has_intervals else "mean return")
     axes.set(xmargin=0.1, ylim=(len(splits) - 0.5, -0.5))
     axes.set_yticks(range(len(splits)), [str(split) for split in splits], parse_math=False)
-    axes.tick_params(left=False)
-    axes.spines[["top", "right"]].set_visible(False)
     if any(scores):  # One agent alone has the empty name.
         _add_legend(axes, handles, scores)
 
 
-def pictured_chart(scores: Scores, stills: Sequence[np.ndarray | None], reference: float) -> Figure:
+def pictured_chart(scores: Scores, successes: Scores, stills: Sequence[np.ndarray | None], reference: float) -> Figure:
     """
     The bars beside a frame of each split.
 
+    :param successes: The success rates, which get a panel of their own if there are any
     :param reference: The return at which to draw a dotted line
     """
-    figure = Figure(figsize=(8, chart_height(scores)), layout="constrained")
-    pictures, bars = figure.subplots(1, 2, sharey=True, width_ratios=(1, 10))
+    width, ratios = (11.5, (1, 10, 6)) if any(successes.values()) else (8, (1, 10))
+    figure = Figure(figsize=(width, chart_height(scores)), layout="constrained")
+    pictures, bars, *others = figure.subplots(1, len(ratios), sharey=True, width_ratios=ratios)
+    for rates in others:
+        _bars(rates, successes, _splits(scores), percent=True)
+        rates.set(xlabel="success rate, with its 95% interval", xlim=(0, 1.12))
+        rates.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
     draw_bars(bars, scores)
     bars.axvline(reference, color="grey", linestyle=":", zorder=0)
     for row, frame in enumerate(stills):
@@ -102,7 +113,7 @@ def _splits(scores: Scores) -> list[str]:
     return list(dict.fromkeys(split for by_split in scores.values() for split in by_split))
 
 
-def _annotate(axes: Axes, height: float, score: Score) -> None:
+def _annotate(axes: Axes, height: float, score: Score, percent: bool) -> None:
     """Draw a bar's interval and runs, and write its mean beyond them."""
     if score.interval is not None:
         axes.plot(score.interval, [height, height], color="black", linewidth=1)
@@ -111,7 +122,7 @@ def _annotate(axes: Axes, height: float, score: Score) -> None:
     drawn = [score.mean, *(score.interval or ()), *score.runs]
     end, gap, side = (max(drawn), 3, "left") if score.mean >= 0 else (min(drawn), -3, "right")
     style: dict[str, Any] = {"ha": side, "va": "center", "fontsize": 8, "bbox": _LABEL_BOX}
-    axes.annotate(with_interval(score.mean), (end, height), (gap, 0), textcoords="offset points", **style)
+    axes.annotate(with_interval(score.mean, percent=percent), (end, height), (gap, 0), textcoords="offset points", **style)
 
 
 def _legend_columns(scores: Scores) -> int:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stable_baselines3.common.type_aliases import PolicyPredictor
-
 from sb3_visgen.checks import check_choice
 from sb3_visgen.evaluation.chart import Scores
 from sb3_visgen.evaluation.clips import Clips
 from sb3_visgen.evaluation.display import Displayable
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
 from sb3_visgen.evaluation.matching import Normalization
+from sb3_visgen.evaluation.predictors import as_player
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult, filled_columns, reading
 from sb3_visgen.evaluation.sources import Envs
 from sb3_visgen.evaluation.statistics import Interval
@@ -65,6 +64,9 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
     def _scores(self) -> Scores:
         return {agent: {split: result[split]._score() for split in self._first} for agent, result in self.items()}
 
+    def _successes(self) -> Scores:
+        return {agent: result._successes()[""] for agent, result in self.items()}
+
     def _seen_return(self) -> float:
         return self._reference.mean
 
@@ -74,17 +76,31 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
     def _content(self) -> dict[str, Any]:
         return {"agents": {name: result._content() for name, result in self.items()}}
 
+    def _cells(self, agent: str, name: str) -> dict[str, str]:
+        split = self[agent][name]
+        return {
+            "return": with_interval(split.mean, split.interval) + self[agent]._remark(name),
+            "success": with_interval(split.success_rate, split.success_interval, percent=True),
+            "kept": with_interval(self.retained(agent, name), self.retained_interval(agent, name), percent=True),
+        }
+
+    @property
+    def _basis(self) -> str:
+        return f'Each share kept is relative to the return of "{next(iter(self))}" in "{self._first.seen}".'
+
     def _table(self) -> Table:
-        header, rows = ["split"], [[str(split)] for split in self._first]
-        for agent, result in self.items():
-            header += [f"{agent}: {measure}" for measure in ("return", "success", "kept")]
-            for row, name in zip(rows, self._first, strict=True):
-                split = result[name]
-                row.append(with_interval(split.mean, split.interval) + result._remark(name))
-                row.append(with_interval(split.success_rate, split.success_interval, percent=True))
-                row.append(with_interval(self.retained(agent, name), self.retained_interval(agent, name), percent=True))
-        title = f'Each share kept is relative to the return of "{next(iter(self))}" in "{self._first.seen}".'
-        return filled_columns(header, rows, title if self._reference.mean > 0 else "")
+        header = ["split", *(f"{agent}: {measure}" for agent in self for measure in ("return", "success", "kept"))]
+        rows = [[str(name), *(cell for agent in self for cell in self._cells(agent, name).values())] for name in self._first]
+        return filled_columns(header, rows, self._basis if self._reference.mean > 0 else "")
+
+    def _page_tables(self) -> list[Table]:
+        """One for each measure that has values. Side by side, five agents would be wider than a screen."""
+        cells = {name: [self._cells(agent, name) for agent in self] for name in self._first}
+        tables = []
+        for measure, title in {"return": "Return", "success": "Success", "kept": self._basis}.items():
+            rows = [[str(name), *(of_agent[measure] for of_agent in row)] for name, row in cells.items()]
+            tables.append(filled_columns(["split", *map(str, self)], rows, title))
+        return [table for table in tables if len(table.header) > 1]
 
     def __repr__(self) -> str:
         table = self._table()
@@ -99,7 +115,7 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
 
 
 def compare(
-    models: Mapping[str, PolicyPredictor],
+    models: Mapping[str, Any],
     envs: Envs,
     n_eval_episodes: int = 30,
     *,
@@ -109,21 +125,22 @@ def compare(
     """
     Play several agents on the same episodes, such as one before and after ``robustify``.
 
-    :param models: Anything with SB3's ``predict``, by name. The first is the one that the others are measured against.
+    :param models: Any agents that ``evaluate_generalization`` takes, by name. The others are measured against the first.
     :param envs: As in ``evaluate_generalization``
     :param n_eval_episodes: Episodes per agent and split
     :param vec_normalize: As in ``evaluate_generalization``: one for all agents, or a dict by their names
     :param kwargs: Further arguments of ``evaluate_generalization``
     :return: The result of each agent, which print as one table
     """
-    if not isinstance(models, Mapping) or not models or not all(hasattr(model, "predict") for model in models.values()):
+    if not isinstance(models, Mapping) or not models:
         raise ValueError(f"`models` must be a dict of names and agents, such as {{'before': a, 'after': b}}, got {models!r}.")
+    players = {name: as_player(model) for name, model in models.items()}
     statistics = vec_normalize if isinstance(vec_normalize, Mapping) else dict.fromkeys(models, vec_normalize)
     for name in statistics:
         check_choice("agent in `vec_normalize`", name, models)
     return Comparison(
         {
             name: evaluate_generalization(model, envs, n_eval_episodes, vec_normalize=statistics.get(name), **kwargs)
-            for name, model in models.items()
+            for name, model in players.items()
         }
     )

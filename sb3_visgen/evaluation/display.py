@@ -29,6 +29,10 @@ class Displayable(ABC):
     def _scores(self) -> Scores: ...
 
     @abstractmethod
+    def _successes(self) -> Scores:
+        """The success rates of the splits that have one."""
+
+    @abstractmethod
     def _seen_return(self) -> float:
         """The return against which the others are measured."""
 
@@ -48,7 +52,7 @@ class Displayable(ABC):
         return str(self._table())
 
     def _repr_html_(self) -> str:
-        return render_block(self._pictured_table())
+        return render_block(self._pictured(self._table()))
 
     def save(self, path: str | os.PathLike) -> None:
         """
@@ -92,17 +96,22 @@ class Displayable(ABC):
         clips = self._agents_clips()[agent]
         return [clips[split].frames[0] if split in clips and clips[split].frames else None for split in splits]
 
-    def _pictured_table(self) -> TableBlock:
-        return TableBlock(self._table(), [None if frame is None else _frame_as_png(frame) for frame in self._stills()])
+    def _page_tables(self) -> list[Table]:
+        return [self._table()]
+
+    def _pictured(self, table: Table) -> TableBlock:
+        return TableBlock(table, [None if frame is None else _frame_as_png(frame) for frame in self._stills()])
 
     def _chart(self) -> bytes:
-        return to_png(pictured_chart(self._scores(), self._stills(), self._seen_return()))
+        return to_png(pictured_chart(self._scores(), self._successes(), self._stills(), self._seen_return()))
 
     def _page(self) -> str:
+        first, *others = self._page_tables()
         blocks: list[Block] = [
             Note("Each row is one look of the environment. Brackets hold 95% intervals over episodes."),
-            self._pictured_table(),
-            Picture(self._chart(), "The mean return of each split"),
+            self._pictured(first),
+            *map(TableBlock, others),
+            Picture(self._chart(), "The mean return of each split, and any success rate"),
         ]
         if self._why_no_video() is None:
             with tempfile.TemporaryDirectory() as folder:

@@ -145,6 +145,10 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
     def _scores(self) -> Scores:
         return {"": {name: self[name]._score() for name in self}}
 
+    def _successes(self) -> Scores:
+        rates = {name: split.success_rate for name, split in self.items()}
+        return {"": {name: Score(rate, self[name].success_interval) for name, rate in rates.items() if rate is not None}}
+
     def _seen_return(self) -> float:
         return self[self.seen].mean
 

@@ -14,7 +14,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_visgen import evaluate_generalization
-from sb3_visgen.evaluation import Comparison, GeneralizationResult, compare
+from sb3_visgen.evaluation import Comparison, GeneralizationResult, SplitResult, compare
 from tests.support.models import NoiseEnv
 
 NAME = "<b>$x^{$ & _co"
@@ -144,3 +144,16 @@ def test_a_video_counts_the_episodes_that_were_won():
 
     result = evaluate_generalization(Constant(0), {"a": EverySecond(200)}, 3)
     assert result._clips["a"].scores[2::3] == [f"return 0, won {tally}" for tally in ("1 of 1", "1 of 2", "2 of 3")]
+
+
+def test_a_page_has_a_column_for_each_agent_and_charts_success(tmp_path):
+    def page_of(successes):
+        splits = {"train": SplitResult([1.0, 2.0], [1, 1]), "night": SplitResult([0.0, 1.0], [1, 1], successes)}
+        comparison = Comparison({f"agent {index}": GeneralizationResult(splits) for index in range(5)})
+        comparison.save(tmp_path / "c.html")
+        comparison.save(tmp_path / "c.png")
+        tables = (tmp_path / "c.html").read_text(encoding="utf-8").split("<table")[1:]
+        return [table.count("<th ") for table in tables], Image.open(tmp_path / "c.png").width
+
+    (columns, width), (columns_with_success, width_with_success) = page_of(None), page_of([True, False])
+    assert (columns, columns_with_success) == ([6, 6], [6, 6, 6]) and width < width_with_success < 1366
