@@ -53,4 +53,5 @@ __all__ = [
     "preview_repair",
     "robust",
     "robustify",
+    "unfamiliarity",
 ]

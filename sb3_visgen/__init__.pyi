@@ -24,6 +24,7 @@ from .distillation import RobustTrainingCallback as RobustTrainingCallback
 from .distillation import preview_augmentation as preview_augmentation
 from .distillation import preview_repair as preview_repair
 from .distillation import robustify as robustify
+from .distillation.run_time import unfamiliarity as unfamiliarity
 from .evaluation import GeneralizationEvalCallback as GeneralizationEvalCallback
 from .evaluation import compare as compare
 from .evaluation import evaluate_generalization as evaluate_generalization
