@@ -34,19 +34,19 @@ def _take(column: Any, places: np.ndarray) -> np.ndarray:
     return np.stack([_as_numbers(column[int(place)]) for place in places])
 
 
-def _shape(values: Any) -> tuple[int, ...]:
+def shape_of(values: Any) -> tuple[int, ...]:
     """Without making one array of a list."""
     if isinstance(values, list | tuple):
-        return (len(values), *(_shape(values[0]) if values else ()))
+        return (len(values), *(shape_of(values[0]) if values else ()))
     return tuple(values.shape if hasattr(values, "shape") else _as_numbers(values).shape)
 
 
 def _length(name: str, column: Any) -> int:
     if isinstance(column, Mapping):
         raise ValueError(f"{name} is a dict inside the observation. Give each of its arrays a key of its own.")
-    if not _shape(column):
+    if not shape_of(column):
         raise ValueError(f"{name} must have a row for each observation, but is a single {type(column).__name__}.")
-    if isinstance(column, list | tuple) and len(shapes := set(map(_shape, column))) > 1:
+    if isinstance(column, list | tuple) and len(shapes := set(map(shape_of, column))) > 1:
         raise ValueError(f"{name} must have one shape throughout, but has {' and '.join(map(str, sorted(shapes)[:2]))}.")
     return len(column)
 
@@ -84,7 +84,7 @@ def _is_episode(item: Any, space: spaces.Space | None) -> bool:
         return True
     if isinstance(item, Mapping) and (key := _table_key(item, space)) is not None:
         return _is_episode(item[key], space)
-    shapes = [_shape(entry) for entry in (item.values() if isinstance(item, Mapping) else [item])]
+    shapes = [shape_of(entry) for entry in (item.values() if isinstance(item, Mapping) else [item])]
     known = [] if space is None else [sorted(space_entries(space)[key].shape or ()) for key in find_image_keys(space)]
     if any(sorted(shape) in known for shape in shapes):
         return False
@@ -106,7 +106,7 @@ def _from_list(items: Sequence[Any], space: spaces.Space | None) -> Episodes:
 
 
 def _differ_only_in_length(items: Sequence[Any]) -> bool:
-    largest = (max(map(_shape, item.values()), key=len) if isinstance(item, Mapping) else _shape(item) for item in items)
+    largest = (max(map(shape_of, item.values()), key=len) if isinstance(item, Mapping) else shape_of(item) for item in items)
     shapes = set(largest)
     return len({shape[:1] for shape in shapes}) > 1 and all(len(shape) > 2 for shape in shapes if shape != (0,))
 
@@ -117,6 +117,11 @@ def _table_key(table: Mapping[str, Any], space: spaces.Space | None) -> str | No
     if isinstance(space, spaces.Dict) and space.spaces.keys() <= table.keys():
         return None
     return key if space is not None or table.keys() & {*_STARTS, *_ENDS, *_OTHERS} else None
+
+
+def is_table(table: Mapping[str, Any], space: spaces.Space) -> bool:
+    """Whether a dict is a data set of steps, or marks its episodes."""
+    return bool((table.keys() - space_entries(space).keys()) & {*_OBSERVATIONS, *_STARTS, *_ENDS})
 
 
 def _from_table(table: Mapping[str, Any], space: spaces.Space | None) -> Episodes:

@@ -110,12 +110,15 @@ def _check_colors(values: np.ndarray, image: ImageSpec) -> None:
         )
 
 
-def fit_episodes(episodes: Episodes, spec: ObservationSpec, is_standardized: bool, stacked_last: Collection[str]) -> Episodes:
+def fit_episodes(
+    episodes: Episodes, spec: ObservationSpec, is_standardized: bool, stacked_last: Collection[str], check_colors: bool = True
+) -> Episodes:
     """
     The episodes as a source gives them: in the agent's shapes, with raw images, and all else in the agent's units.
 
     :param is_standardized: Whether they are in the agent's units, and not in the env's
     :param stacked_last: The keys that are stacked after they are standardised, so that a blank frame stands for the mean
+    :param check_colors: Whether to refuse colours on another scale than the agent's
     """
     episodes, boxes = _with_keys(episodes, spec.space), space_entries(spec.space)
     shapes = {key: entry.shape[1:] for key, entry in to_entries(episodes.spread(1)).items()}
@@ -133,7 +136,7 @@ def fit_episodes(episodes: Episodes, spec: ObservationSpec, is_standardized: boo
         examples = to_entries(episodes.spread(1))
         blanks = {key: to_dtype(mean, examples[key].dtype) for key, mean in means.items() if fits[key].axis is not None}
         episodes = _stacked(episodes, fits, blanks)
-    if not is_standardized or not spec.standardized:
+    if check_colors and not (is_standardized and spec.standardized):
         examined = to_entries(episodes.spread(N_EXAMINED))
         for key, image in spec.images.items():
             _check_colors(examined[key], image)

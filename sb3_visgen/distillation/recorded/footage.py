@@ -24,7 +24,7 @@ _ANY_SIDE = 10**6
 Size = tuple[int, int] | None
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     """
     Successive frames.
 
@@ -43,6 +43,14 @@ class _Run(NamedTuple):
             return (_photo(path, size) for path in self.items)
         return itertools.islice(read_video(self.place, size, None if self.is_first else self.items[0]), len(self.items))
 
+    def frames_at(self, places: np.ndarray, size: Size) -> np.ndarray:
+        """Those at some rising places, as far as a video shows them."""
+        if isinstance(self.items[0], Path):
+            return np.array([_photo(self.items[place], size) for place in places])
+        first, wanted = places[0], set(places.tolist())
+        part = Run(self.place, self.items[first : places[-1] + 1], self.is_first and first == 0)
+        return np.array([frame for place, frame in enumerate(part.frames(size), first) if place in wanted])
+
 
 def _photo(path: Path, size: Size) -> np.ndarray:
     if size is None:
@@ -50,20 +58,24 @@ def _photo(path: Path, size: Size) -> np.ndarray:
     return np.asarray(read_photo(path, 2 * max(size)).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def _runs(files: Sequence[Path], n_states: int) -> list[_Run]:
-    """One for each video or folder of photos, or shorter ones if those have too many frames."""
+def whole_runs(files: Sequence[Path]) -> list[Run]:
+    """One for each video or folder of photos."""
     if files[0].suffix.lower() in VIDEO_SUFFIXES:
-        runs = [_Run(path, frame_times(path)) for path in files]
-    else:
-        folders: dict[Path, list[Path]] = {}
-        for path in files:
-            folders.setdefault(path.parent, []).append(path)
-        runs = [_Run(folder, photos) for folder, photos in folders.items()]
+        return [Run(path, frame_times(path)) for path in files]
+    folders: dict[Path, list[Path]] = {}
+    for path in files:
+        folders.setdefault(path.parent, []).append(path)
+    return [Run(folder, photos) for folder, photos in folders.items()]
+
+
+def _runs(files: Sequence[Path], n_states: int) -> list[Run]:
+    """The :func:`whole_runs`, or shorter ones if those have too many frames."""
+    runs = whole_runs(files)
     if sum(len(run.items) for run in runs) <= n_states:
         return runs
     length = min(max(n_states // _MIN_RUNS, 1), _MAX_RUN_LENGTH)
     return [
-        _Run(run.place, run.items[start : start + length], start == 0)
+        Run(run.place, run.items[start : start + length], start == 0)
         for run in runs
         for start in range(0, len(run.items), length)
     ]
@@ -91,7 +103,7 @@ def _described_image(first: np.ndarray, layout: Mapping[str, Any]) -> ImageSpec:
     return ImageSpec.infer(space, channels_first, n_colors)
 
 
-def _decode(run: _Run, size: Size, image: ImageSpec) -> np.ndarray:
+def _decode(run: Run, size: Size, image: ImageSpec) -> np.ndarray:
     """As bytes of (frames, height, width, colours)."""
     decoded, n_decoded = np.empty((len(run.items), image.height, image.width, image.n_colors), np.uint8), 0
     for n_decoded, frame in enumerate(run.frames(size), start=1):

@@ -31,7 +31,7 @@ def lies_within(found: ValueRange, allowed: ValueRange) -> bool:
     return allowed[0] - slack <= found[0] and found[1] <= allowed[1] + slack
 
 
-def _usual_range(low: float, high: float) -> ValueRange | None:
+def usual_range(low: float, high: float) -> ValueRange | None:
     ranges = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)] if high >= _MIN_BRIGHTNESS else [(0.0, 1.0), (-1.0, 1.0)]
     return next((usual for usual in ranges if lies_within((low, high), usual)), None)
 
@@ -49,7 +49,7 @@ def _image_space(values: np.ndarray) -> spaces.Box:
     widest, finite = _any_value(values), values[np.isfinite(values)]
     if values.dtype == np.uint8 or not finite.size:
         return widest
-    low, high = _usual_range(finite.min(), finite.max()) or (0 if finite.min() >= 0 else -np.inf, np.inf)
+    low, high = usual_range(finite.min(), finite.max()) or (0 if finite.min() >= 0 else -np.inf, np.inf)
     return spaces.Box(max(low, widest.low.min()), min(high, widest.high.max()), values.shape[1:], widest.dtype)
 
 
@@ -58,7 +58,7 @@ def _with_range(image: ImageSpec, values: np.ndarray) -> ImageSpec:
     if not image.n_colors or image.value_range is not None or values.dtype == np.uint8:
         return image
     low, high = color_extremes(values, image)
-    if (found := _usual_range(low, high)) is None:
+    if (found := usual_range(low, high)) is None:
         raise ValueError(
             f"The recorded colours of {image.key!r} go from {low:g} to {high:g}, and not from 0 to 1, from -1 to 1 or from 0 "
             "to 255. Set `value_range` to their black and white, or name the key in `depth_keys` if it is no picture."

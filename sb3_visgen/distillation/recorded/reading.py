@@ -22,7 +22,7 @@ from sb3_visgen.storage.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files,
 
 _ARRAY_SUFFIXES, _BUFFER_SUFFIX = (".npy", ".npz"), ".pkl"
 _KINDS = {"arrays": _ARRAY_SUFFIXES, "videos": VIDEO_SUFFIXES, "photos": PHOTO_SUFFIXES}
-_FOLDER_SUFFIXES = (*_ARRAY_SUFFIXES, *VIDEO_SUFFIXES, *PHOTO_SUFFIXES)
+FOLDER_SUFFIXES = (*_ARRAY_SUFFIXES, *VIDEO_SUFFIXES, *PHOTO_SUFFIXES)
 
 
 class Recorded(NamedTuple):
@@ -34,7 +34,7 @@ class Recorded(NamedTuple):
 
 def _names_a_path(text: str) -> bool:
     """An env id may have a slash too, but does not begin or end as a path does."""
-    is_spelled_so = text.lower().endswith((*_FOLDER_SUFFIXES, _BUFFER_SUFFIX, "/", os.sep)) or text.startswith((".", "~"))
+    is_spelled_so = text.lower().endswith((*FOLDER_SUFFIXES, _BUFFER_SUFFIX, "/", os.sep)) or text.startswith((".", "~"))
     return is_spelled_so or os.path.isabs(text) or os.path.exists(text)
 
 
@@ -45,23 +45,34 @@ def is_recorded(frames: Any) -> bool:
     return isinstance(frames, np.ndarray | th.Tensor | Mapping | list | tuple | os.PathLike | BaseBuffer) or is_dataset(frames)
 
 
-def _from_array_file(path: Path, space: spaces.Space | None) -> Episodes:
+def read_array_file(path: Path) -> Any:
+    """An array, or a dict of them."""
     with reading(path):
         content = np.load(path, mmap_mode="r")
-        if not isinstance(content, np.ndarray):
-            with content as archive:
-                content = dict(archive)
+        if isinstance(content, np.ndarray):
+            return content
+        with content as archive:
+            return dict(archive)
+
+
+def are_unnamed(content: Mapping[str, Any]) -> bool:
+    """Whether the arrays of a file have the names that ``np.savez(file, *episodes)`` gives them."""
+    return bool(content) and all(re.fullmatch(r"arr_\d+", str(name)) for name in content)
+
+
+def _from_array_file(path: Path, space: spaces.Space | None) -> Episodes:
+    content = read_array_file(path)
     if isinstance(content, dict) and not isinstance(space, spaces.Dict):
         if len(content) == 1:
             (content,) = content.values()
-        elif content and all(re.fullmatch(r"arr_\d+", name) for name in content):  # As `np.savez(file, *episodes)` names them
+        elif are_unnamed(content):
             return join_alike([from_arrays(array, space) for array in content.values()], list(content))
     return from_arrays(content, space)
 
 
-def _files_of(paths: Sequence[Path]) -> tuple[str, list[Path]]:
+def files_of(paths: Sequence[Path]) -> tuple[str, list[Path]]:
     """Their kind, and the files, with each folder replaced by its own."""
-    files = [file for path in paths for file in (list_files(path, _FOLDER_SUFFIXES) if path.is_dir() else [path])]
+    files = [file for path in paths for file in (list_files(path, FOLDER_SUFFIXES) if path.is_dir() else [path])]
     examples: dict[str, Path] = {}
     for file in files:
         kind = next((kind for kind, suffixes in _KINDS.items() if file.suffix.lower() in suffixes), None)
@@ -89,7 +100,7 @@ def _from_paths(paths: Sequence[Path], spec: ObservationSpec | None, layout: Map
         if not isinstance(content, BaseBuffer):
             raise ValueError(f"{paths[0]} must hold one of SB3's buffers, but holds a {type(content).__name__}.")
         return read_recordings(content, spec, layout, n_states)
-    kind, files = _files_of(paths)
+    kind, files = files_of(paths)
     if kind != "arrays":
         return Recorded(from_footage(files, spec, layout, n_states))
     space = None if spec is None else spec.space
