@@ -43,5 +43,6 @@ from .methods import NetworkRandomizationCallback as NetworkRandomizationCallbac
 from .methods import PairedLossCallback as PairedLossCallback
 from .methods import RolloutRegularizationCallback as RolloutRegularizationCallback
 from .optimizers import SoapAdam as SoapAdam
+from .robust.seen_sample import drop_seen_frames as drop_seen_frames
 
 __version__: str

@@ -27,6 +27,7 @@ from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.schedule import choose_recipe
+from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
 
@@ -127,6 +128,8 @@ def robustify(
         listener = in_use.enter_context(monitor)
         with files.saved_if_stopped(source):
             trainer.train(listener)
+            if front_end:
+                keep_seen(copy.model, source, copy.window, seed)
             in_use.close()  # In here, as an env may fail to close.
 
         copy.finish()

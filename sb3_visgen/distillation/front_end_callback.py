@@ -26,6 +26,7 @@ from sb3_visgen.robust import Agent, Batch, FrameSource
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.schedule import choose_recipe
+from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 
 # A front end gets an update for so many steps of the run, up to its usual number.
@@ -140,4 +141,5 @@ class FrontEndCallback(AttachedCallback):
         if failure := describe_failure(None, trainer.agreements, self._promised):
             raise ValueError(f"{failure} Try `robustify` on the model, with more updates.")
         move_front_ends(student.model, self.model)
+        keep_seen(self.model, source, AlgorithmAgent(self.model).window, settings.seed)
         record.update(trained_at=record["steps"], updates=record["updates"] + n_updates)

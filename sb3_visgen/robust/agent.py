@@ -15,6 +15,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.front_end import FrontEnd, FrontEndSite, WithFrontEnd
 from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.seen_sample import read_seen, with_seen_of
 
 AgentClass = TypeVar("AgentClass", bound="type[Agent]")
 
@@ -64,6 +65,11 @@ class Agent(ABC):
     def known_spec(self) -> ObservationSpec | None:
         """What the model observes, if it knows. Recordings are then brought to that, and else they decide."""
         return None
+
+    @property
+    def seen(self) -> Any:
+        """Some of the observations on which its front end was trained, as a source gives them, or None."""
+        return read_seen(self.model)
 
     def connect(self, spec: ObservationSpec) -> None:  # noqa: B027
         """Learn what it is going to observe, before it gets a batch."""
@@ -147,7 +153,7 @@ class _BehindFrontEnd(Agent):
     def __init__(self, model: WithFrontEnd, agent: Agent | None = None) -> None:
         if agent is None:
             agent = as_agent(model.agent).clone()
-            model = type(model)(detached_copy(model.front_end), agent.model, model.spec)
+            model = with_seen_of(model, type(model)(detached_copy(model.front_end), agent.model, model.spec))
         super().__init__(model)
         self._agent, self._network = agent, nn.ModuleList([model.front_end, agent.network])
         self.window, self.squashes_actions, self.has_gradient = agent.window, agent.squashes_actions, agent.has_gradient

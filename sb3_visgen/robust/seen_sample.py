@@ -1,0 +1,68 @@
+"""A few observations of the training place, which stay with an agent so that footage can be compared with them."""
+
+import io
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_visgen.observations.entries import count_rows, map_entries, take_rows, to_entries
+from sb3_visgen.randomness import fork_global_rngs
+
+_ATTRIBUTE = "seen_sample"
+_N_OBSERVATIONS, _MIN_RUNS = 128, 16
+# Fewer are kept if they take more bytes than this, down to so many.
+_MAX_BYTES, _MIN_OBSERVATIONS = 1_500_000, 8
+
+
+def _holder(model: Any) -> Any:
+    """The file of a bare SB3 policy has none of its attributes, but it has its space."""
+    return model.observation_space if hasattr(model, "_get_constructor_parameters") else model
+
+
+def _packed(batch: Any) -> bytes:
+    """The keys are an array, as not every key can name one."""
+    names: dict[str, Any] = {"keys": np.array(list(batch))} if isinstance(batch, dict) else {}
+    np.savez_compressed(file := io.BytesIO(), *to_entries(batch).values(), **names)
+    return file.getvalue()
+
+
+def draw_seen(source: Any, window: int, seed: int) -> Any:
+    """Arrays of observations from all over the held-out part of a ``FrameSource``, in runs of ``window``."""
+    with fork_global_rngs(seed):
+        batch = source.held_out(max(_N_OBSERVATIONS // window, _MIN_RUNS), window).observations
+    return map_entries(lambda entry: entry.cpu().numpy() if isinstance(entry, th.Tensor) else np.asarray(entry), batch)
+
+
+def keep_seen(model: Any, source: Any, window: int, seed: int) -> None:
+    """Give a model as many of :func:`draw_seen` as fit, as the bytes of an ``.npz`` file."""
+    batch = draw_seen(source, window, seed)
+    n_runs, min_runs = count_rows(batch) // window, -(-_MIN_OBSERVATIONS // window)
+    while len(content := _packed(take_rows(batch, slice(n_runs * window)))) > _MAX_BYTES and n_runs > min_runs:
+        n_runs = max(n_runs * _MAX_BYTES // len(content), min_runs)
+    setattr(_holder(model), _ATTRIBUTE, content)
+
+
+def read_seen(model: Any) -> Any:
+    """What :func:`keep_seen` has given a model: an array, a dict of them, or None."""
+    if (content := getattr(_holder(model), _ATTRIBUTE, None)) is None:
+        return None
+    with np.load(io.BytesIO(content)) as archive:
+        if "keys" not in archive:
+            return archive["arr_0"]
+        return {key: archive[f"arr_{index}"] for index, key in enumerate(archive["keys"].tolist())}
+
+
+def with_seen_of(original: Any, model: Any) -> Any:
+    """Return the model, which now has the sample of the original too."""
+    setattr(_holder(model), _ATTRIBUTE, getattr(_holder(original), _ATTRIBUTE, None))
+    return model
+
+
+def drop_seen_frames(model: Any) -> None:
+    """
+    Remove the sample of training observations that a robust agent carries for ``diagnose``. The agent acts as before.
+
+    :param model: What ``robustify`` has returned, or a model that has learned with ``RobustTrainingCallback``
+    """
+    vars(_holder(model)).pop(_ATTRIBUTE, None)
