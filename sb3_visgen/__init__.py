@@ -44,6 +44,7 @@ __all__ = [
     "augmentations",
     "compare",
     "describe_observation",
+    "diagnose",
     "drop_seen_frames",
     "envs",
     "evaluate_generalization",

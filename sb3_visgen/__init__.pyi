@@ -4,6 +4,7 @@ from . import algorithms as algorithms
 from . import augmentations as augmentations
 from . import backbones as backbones
 from . import buffers as buffers
+from . import diagnosis as diagnosis
 from . import distillation as distillation
 from . import envs as envs
 from . import evaluation as evaluation
@@ -20,6 +21,7 @@ from .algorithms import DrQv2 as DrQv2
 from .algorithms import NetRandPPO as NetRandPPO
 from .algorithms import NetRandSAC as NetRandSAC
 from .buffers import FrameStackReplayBuffer as FrameStackReplayBuffer
+from .diagnosis import diagnose as diagnose
 from .distillation import RobustTrainingCallback as RobustTrainingCallback
 from .distillation import preview_augmentation as preview_augmentation
 from .distillation import preview_repair as preview_repair

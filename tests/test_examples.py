@@ -158,7 +158,7 @@ def test_the_api_pages_list_each_public_name_once():
     pages = "".join(text for page, text in PAGES.items() if page.startswith("docs/api/"))
     listed = [pkgutil.resolve_name(name) for name in re.findall(r"(?m)^\| `(sb3_visgen\.[\w.]+)` \|", pages)]
     modules = ["", ".augmentations", ".envs", ".evaluation", ".evaluation.analysis", ".export", ".layers", ".policies"]
-    modules += [".robust"]
+    modules += [".robust", ".diagnosis"]
     exported = {
         getattr(module, name)
         for module in (importlib.import_module(f"sb3_visgen{end}") for end in modules)

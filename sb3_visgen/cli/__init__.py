@@ -18,6 +18,7 @@ _COMMANDS = {
     "envs": "list environments, their splits and what they still need; save a contact sheet",
     "eval": "measure how an agent fares when the picture changes",
     "robustify": "make a robust copy of a trained agent",
+    "diagnose": "tell from footage of a place whether a robust agent will work there, and why not",
     "export": "export an agent with its preprocessing to ONNX, TorchScript or torch.export",
     "sweep": "train and evaluate methods x envs x seeds, locally or on Slurm",
     "report": "turn a folder of runs into one HTML page, and tables",

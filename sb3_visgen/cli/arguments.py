@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -65,11 +66,30 @@ def add_env_kwargs(parser: Any) -> None:
     parser.add_argument("--data-dir", action=_DataDir, dest="env_kwargs", default={}, metavar="PATH", help=help_text)
 
 
+def add_footage(parser: argparse.ArgumentParser, name: str) -> None:
+    """A positional argument or a flag, whose value is what ``footage`` takes: a list of paths, or a dict of such lists."""
+    help_text = "videos, folders of frames, or .npy or .npz files; KEY=PATH for each camera or other entry of a Dict"
+    parser.add_argument(name, nargs="+", action=_Footage, metavar="FOOTAGE", help=help_text)
+
+
 def name_or_yaml(text: str) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise argparse.ArgumentTypeError(f"{text!r} is no name, and no YAML such as 'name: {{option: 0.5}}'") from error
+
+
+class _Footage(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, values: Any, option_string: Any = None) -> None:
+        by_key: dict[str | None, list[Path]] = {}
+        for item in values:  # The name of a file may have that sign too.
+            key, path = item.split("=", 1) if "=" in item and not os.path.exists(item) else (None, item)
+            if not path:
+                parser.error(f"the footage {item!r} names no file or folder")
+            by_key.setdefault(key, []).append(Path(path))
+        if None in by_key and len(by_key) > 1:
+            parser.error(f"some of the footage is KEY=PATH, so {by_key[None][0]} needs its key too")
+        setattr(namespace, self.dest, by_key.get(None, by_key))
 
 
 class _DataDir(argparse.Action):

@@ -16,7 +16,7 @@ from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.mixes import choose_mix
 from sb3_visgen.checks import as_count
 from sb3_visgen.distillation.shown_frames import shown_frames
-from sb3_visgen.observations.entries import take_rows, to_entries, to_tensors
+from sb3_visgen.observations.entries import ONLY_KEY, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.observations.pictures import captioned_grid
@@ -27,7 +27,7 @@ from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 
-_N_VERSIONS, _HEIGHT = 7, 128
+_N_VERSIONS, _CELLS_PER_ROW, _HEIGHT = 7, 6, 128
 
 Row = list[tuple[str, np.ndarray]]
 
@@ -100,15 +100,34 @@ def preview_augmentation(
     return captioned_grid(rows, _HEIGHT)
 
 
-def _before_and_after(site: FrontEndSite, mix: Mix, seen: Any, caption: str) -> dict[str, Row]:
-    """For each image that has a front end, what that gets and what it gives."""
-    inputs, rows = site.inputs(seen), {}
+def _repair_pictures(site: FrontEndSite, mix: Mix, seen: Any) -> dict[str, list[np.ndarray]]:
+    """For each image that has a front end, the pictures that it gets of a batch, and those that it gives."""
+    inputs, pictures = site.inputs(seen), {}
     for key, repair in site.repairs.items():
         pair, image = th.cat([inputs[key], repair(inputs[key])]), replace(repair.shape, value_range=(repair.low, repair.high))
         if (terms := mix.spec.standardized.get(key)) is not None:
             pair, image = pair * pair.new_tensor(terms.std) + pair.new_tensor(terms.mean), mix.spec.images[key]
-        rows[key] = list(zip((caption or key, "repaired"), _pictures(image, pair, pair), strict=True))
-    return rows
+        pictures[key] = np.split(_pictures(image, pair, pair), 2)
+    return pictures
+
+
+def _before_and_after(site: FrontEndSite, mix: Mix, seen: Any, caption: str) -> dict[str, Row]:
+    pictures = _repair_pictures(site, mix, seen).items()
+    return {key: [(caption or key, before[0]), ("repaired", after[0])] for key, (before, after) in pictures}
+
+
+@th.no_grad()
+def preview_footage(site: FrontEndSite, mix: Mix, seen: Any, footage: Any, keys: Sequence[str]) -> Image.Image:
+    """For each of a batch of footage and of those cameras: the seen frame closest to its repair, itself, and that repair."""
+    known, filmed = (_repair_pictures(site, mix, mix.as_seen(to_tensors(batch, mix.device))) for batch in (seen, footage))
+    rows = []
+    for key in filter(filmed.__contains__, keys):
+        cells, choices = [], known[key][0]
+        for raw, repaired in zip(*filmed[key], strict=True):
+            closest = choices[np.abs(choices.astype(np.int16) - repaired).sum((1, 2, 3)).argmin()]
+            cells += [("seen" if key == ONLY_KEY else f"seen: {key}", closest), ("raw", raw), ("repaired", repaired)]
+        rows += [cells[start : start + _CELLS_PER_ROW] for start in range(0, len(cells), _CELLS_PER_ROW)]
+    return captioned_grid(rows, _HEIGHT)
 
 
 def preview_repair(
