@@ -21,8 +21,8 @@ def range_slip(key: str, wrong: WrongRange) -> Slip:
     start = f"(frame {'-' if black > 0 else '+'} {abs(black):g})" if black else "frame"
     end = f" {'+' if own_black > 0 else '-'} {abs(own_black):g}" if own_black else ""
     finding = (
-        f"The colours go from {low:.3g} to {high:.5g}, but the agent takes them from {own_black:g} to {own_white:g}. All else "
-        "here is about the footage on that scale."
+        f"The colours go from {round(low, 2):g} to {round(high, 2):g}, but the agent takes them from {own_black:g} to "
+        f"{own_white:g}. All else here is about the footage on that scale."
     )
     return Slip(_VALUE_RANGE, key, finding, f"frame = {start} {f'* {scale:g}' if scale >= 1 else f'/ {1 / scale:g}'}{end}")
 

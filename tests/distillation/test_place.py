@@ -53,6 +53,7 @@ FORMS = {
     "two sizes": lambda folder: [FILM[:10], FILM[10:, ::2, ::2]],
     "video": lambda folder: str(write_video(folder / "a.mp4", FILM)),
     "video and array": lambda folder: [write_video(folder / "a.mp4", FILM[:20]), FILM[20:]],
+    "video that seeks badly": lambda folder: write_video(folder / "a.mpg", FILM, "mpeg2video"),
     "folder": photos,
     "npy": lambda folder: saved(folder / "a.npy", FILM),
     "npz": lambda folder: saved(folder / "a.npz", frames=FILM, times=STEPS, fps=25),
@@ -91,14 +92,16 @@ def test_colour_and_grey_stand_for_each_other():
     assert np.array_equal(opened(numbered(STEPS, (50, 60)))[1], numbered(STEPS))
 
 
-@pytest.mark.parametrize("as_video", [False, True])
-def test_long_footage_is_thinned_out_in_runs(as_video, tmp_path):
-    film = numbered(range(256), (48, 48, 3))
-    place, observations, _ = opened(write_video(tmp_path / "a.mp4", film) if as_video else film, n_states=96)
+def test_long_footage_is_thinned_out_in_runs():
+    place, observations, _ = opened(numbered(range(256), (48, 48, 3)), n_states=96)
     assert place.episodes.lengths.tolist() == [32] * 3
-    assert np.abs(observations[:, 0, 0, 0] - np.r_[:32, 128:160, 224:256]).max() <= 6 * as_video
-    runs = place.spread(32, 16)[:, 0, 0, 0]
-    assert np.abs(runs - np.r_[:16, 240:256]).max() <= 6 * as_video
+    assert np.array_equal(observations, numbered(np.r_[:32, 128:160, 224:256]))
+    assert np.array_equal(place.spread(32, 16), numbered(np.r_[:16, 240:256]))
+
+
+def test_a_long_video_is_read_from_all_over(tmp_path):
+    observations = opened(write_video(tmp_path / "a.mp4", numbered(range(256), (48, 48, 3))), n_states=64)[1]
+    assert np.abs(observations[:, 0, 0, 0] - np.r_[:32, 224:256]).max() <= 6
 
 
 def test_frames_may_be_skipped():

@@ -11,7 +11,7 @@ import numpy as np
 import torch as th
 
 from sb3_visgen.distillation.recorded.arrays import from_arrays, is_table, shape_of
-from sb3_visgen.distillation.recorded.footage import Run, whole_runs
+from sb3_visgen.distillation.recorded.footage import Run, RunReader, whole_runs
 from sb3_visgen.distillation.recorded.reading import FOLDER_SUFFIXES, are_unnamed, files_of, read_array_file
 from sb3_visgen.observations.entries import space_entries, to_entries
 from sb3_visgen.observations.spec import MIN_IMAGE_SIDE, ObservationSpec
@@ -28,7 +28,7 @@ class Clip:
     """
     One entry over one or more episodes.
 
-    :param read: The rows at some rising places. A video gives fewer if it lists frames that it does not show.
+    :param read: The rows at some places, which rise from call to call. A video may lack its last ones.
     :param lengths: Those of its episodes
     :param decoded_size: The height and width of a video or of photos, whose rows are RGB bytes. None for arrays.
     """
@@ -78,7 +78,7 @@ def _decoded(run: Run, key: str, spec: ObservationSpec) -> Clip:
         raise ValueError(f"{key!r} is no colour image, so {run.place} cannot stand for it. Give it as an array.")
     height, width, _ = next(run.frames(None)).shape
     size = min(height, _DECODED_SCALE * image.height), min(width, _DECODED_SCALE * image.width)
-    return Clip(partial(run.frames_at, size=size), np.array([len(run.items)]), (height, width))
+    return Clip(RunReader(run, size), np.array([len(run.items)]), (height, width))
 
 
 def _from_paths(paths: Sequence[Path], key: str | None, spec: ObservationSpec) -> Clips:

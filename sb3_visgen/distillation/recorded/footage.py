@@ -43,13 +43,25 @@ class Run(NamedTuple):
             return (_photo(path, size) for path in self.items)
         return itertools.islice(read_video(self.place, size, None if self.is_first else self.items[0]), len(self.items))
 
-    def frames_at(self, places: np.ndarray, size: Size) -> np.ndarray:
-        """Those at some rising places, as far as a video shows them."""
-        if isinstance(self.items[0], Path):
-            return np.array([_photo(self.items[place], size) for place in places])
-        first, wanted = places[0], set(places.tolist())
-        part = Run(self.place, self.items[first : places[-1] + 1], self.is_first and first == 0)
-        return np.array([frame for place, frame in enumerate(part.frames(size), first) if place in wanted])
+
+class RunReader:
+    """Gives the frames of a run at rising places, as far as it has them. It seeks only over long gaps, as that is inexact."""
+
+    def __init__(self, run: Run, size: Size) -> None:
+        self._run, self._size = run, size
+        self._frames, self._place = run.frames(size), -1
+        self._max_gap = 1 if isinstance(run.items[0], Path) else _MAX_RUN_LENGTH // 2
+        self._frame: np.ndarray | None = None
+
+    def __call__(self, places: np.ndarray) -> np.ndarray:
+        return np.array([frame for place in places if (frame := self._frame_at(place)) is not None])
+
+    def _frame_at(self, place: int) -> np.ndarray | None:
+        if place - self._place > self._max_gap:
+            self._frames, self._place = Run(self._run.place, self._run.items[place:], False).frames(self._size), place - 1
+        while self._place < place:
+            self._frame, self._place = next(self._frames, None), self._place + 1
+        return self._frame
 
 
 def _photo(path: Path, size: Size) -> np.ndarray:

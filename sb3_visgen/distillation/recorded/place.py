@@ -1,5 +1,6 @@
 """Footage of the place where an agent is to work, as that agent would observe it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -52,7 +53,7 @@ class Place:
         return self.episodes.read(np.concatenate(_evenly(runs, max(n // window, 1))))
 
 
-def _evenly(items: Sequence[Any], n: int) -> list[Any]:
+def _evenly(items: Sequence[Any] | np.ndarray, n: int) -> list[Any]:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(n, len(items))).round().astype(int)]
 
 
@@ -175,7 +176,7 @@ def open_place(footage: Any, spec: ObservationSpec, seen: Any, n_states: int = 6
         raise ValueError(f"The footage has no frames of the agent's cameras, {list(spec.color_images)}.")
     # The camera with the fewest frames sets the time, so that none seems to stand still.
     lead = min((tracks[key] for key in cameras), key=lambda track: track.bounds[-1])
-    n_values = sum(np.prod(image.space.shape) for key, image in spec.images.items() if key in tracks)
+    n_values = sum(math.prod(image.space.shape) for key, image in spec.images.items() if key in tracks)
     n_states = min(n_states, max(_MAX_VALUES // n_values, 2 * _RUN_LENGTH))
     chosen = _choose_runs(lead, n_states, _RUN_LENGTH, as_count("frame_skip", frame_skip))
 

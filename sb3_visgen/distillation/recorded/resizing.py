@@ -93,12 +93,12 @@ def resized(stacks: np.ndarray, image: ImageSpec) -> tuple[th.Tensor, th.Tensor]
 def find_wrong_range(colors: th.Tensor, seen: th.Tensor, image: ImageSpec) -> WrongRange | None:
     """None if the colours of some footage are on the scale of the seen ones."""
     found, wanted = (colors.min().item(), colors.max().item()), own_range(image)
-    (low, high), step = found, wanted[1] / 255
-    if low < high and lies_within(found, (-step, step)) and not lies_within((seen.min(), seen.max()), (-step, step)):
+    (low, high), known, step = found, (seen.min().item(), seen.max().item()), wanted[1] / 255
+    if low < high and lies_within(found, (-step, step)) and not lies_within(known, (-step, step)):
         return WrongRange(found, (0.0 if lies_within(found, (0, step)) else -step, step), wanted)
     if low < high and low >= 0 and lies_within(found, (0, 1)) and (seen < 0).float().mean() > _NEGATIVE_SHARE:
         return WrongRange(found, (0.0, 1.0), wanted)
-    if lies_within(found, wanted) or lies_within(found, (seen.min(), seen.max())):
+    if lies_within(found, wanted) or lies_within(found, known):
         return None
     of_more_bits = (0.0, 2.0 ** int(high).bit_length() - 1) if low >= 0 and high > 255 else None
     return WrongRange(found, usual_range(low, high) or of_more_bits or (low, max(high, low + 1)), wanted)
