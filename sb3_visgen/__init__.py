@@ -44,6 +44,8 @@ __all__ = [
     "augmentations",
     "compare",
     "describe_observation",
+    "diagnose",
+    "drop_seen_frames",
     "envs",
     "evaluate_generalization",
     "evaluation",

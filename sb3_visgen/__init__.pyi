@@ -4,6 +4,7 @@ from . import algorithms as algorithms
 from . import augmentations as augmentations
 from . import backbones as backbones
 from . import buffers as buffers
+from . import diagnosis as diagnosis
 from . import distillation as distillation
 from . import envs as envs
 from . import evaluation as evaluation
@@ -20,6 +21,7 @@ from .algorithms import DrQv2 as DrQv2
 from .algorithms import NetRandPPO as NetRandPPO
 from .algorithms import NetRandSAC as NetRandSAC
 from .buffers import FrameStackReplayBuffer as FrameStackReplayBuffer
+from .diagnosis import diagnose as diagnose
 from .distillation import RobustTrainingCallback as RobustTrainingCallback
 from .distillation import preview_augmentation as preview_augmentation
 from .distillation import preview_repair as preview_repair
@@ -44,5 +46,6 @@ from .methods import NetworkRandomizationCallback as NetworkRandomizationCallbac
 from .methods import PairedLossCallback as PairedLossCallback
 from .methods import RolloutRegularizationCallback as RolloutRegularizationCallback
 from .optimizers import SoapAdam as SoapAdam
+from .robust.seen_sample import drop_seen_frames as drop_seen_frames
 
 __version__: str
