@@ -1,0 +1,53 @@
+"""How far the camera of some footage is from where it was in training."""
+
+import math
+from typing import NamedTuple
+
+import torch as th
+
+from sb3_visgen.diagnosis.layout import firmness, layout, refine, search, thumbnails
+
+_LEAST_SCORE, _LEAST_FIRMNESS = 0.45, 0.12
+
+
+class CameraOffset(NamedTuple):
+    """
+    How the scene has moved within the picture. The camera itself has moved the other way.
+
+    :param right: As a share of the width
+    :param down: As a share of the height
+    :param turn: Clockwise, in degrees
+    :param zoom: How many times as large things are
+    """
+
+    right: float
+    down: float
+    turn: float
+    zoom: float
+
+    def __str__(self) -> str:
+        moves = [
+            (abs(self.right) >= 0.01, f"{abs(self.right):.0%} of the width further {'right' if self.right > 0 else 'left'}"),
+            (abs(self.down) >= 0.01, f"{abs(self.down):.0%} of the height further {'down' if self.down > 0 else 'up'}"),
+            (abs(self.turn) >= 1.5, f"turned {abs(self.turn):.0f}° {'clockwise' if self.turn > 0 else 'anticlockwise'}"),
+            (abs(self.zoom - 1) >= 0.035, f"{abs(self.zoom - 1):.0%} {'larger' if self.zoom > 1 else 'smaller'}"),
+        ]
+        found = ", ".join(text for is_clear, text in moves if is_clear)
+        return f"Compared with training, the scene is {found}." if found else "The camera is where it was in training."
+
+
+def camera_offset(seen: th.Tensor, footage: th.Tensor) -> CameraOffset | None:
+    """
+    Estimate it from the edges that stay in place, up to about 20% of a side, 30° and a zoom of 1.9.
+
+    :param seen: Frames from training, in [0, 1] as (frames, colours, height, width)
+    :param footage: Frames of the same size
+    :return: None if too little stays in place to tell, as with a camera that travels, or if the scenes do not fit
+    """
+    before, now, aspect = layout(thumbnails(seen)), layout(thumbnails(footage)), seen.shape[3] / seen.shape[2]
+    starts = [search(before, now[None], aspect, cropped)[0] for cropped in (False, True)]
+    fit = max(refine(before, now, start, aspect, cropped=True) for start in starts)
+    is_stretched = not 0.85 < fit.wide / fit.tall < 1 / 0.85
+    if fit.score < _LEAST_SCORE or is_stretched or firmness(before, now, fit, aspect) < _LEAST_FIRMNESS:
+        return None
+    return CameraOffset(fit.right, fit.down, fit.turn, math.sqrt(fit.wide * fit.tall))

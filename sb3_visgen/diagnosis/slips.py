@@ -1,0 +1,168 @@
+"""Name the slips between a camera and an agent that break deployments, each with its remedy."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from scipy import ndimage
+from scipy.optimize import linear_sum_assignment
+
+from sb3_visgen.diagnosis.framing import UPRIGHT, View, find_framing, likeness
+from sb3_visgen.diagnosis.layout import MOST_ZOOM, Fit
+
+# How many frames are compared
+_N_SEEN, _N_FOOTAGE = 128, 64
+# Video compression changes no pixel of a still picture by more than this.
+_STILL = 0.12
+_BLACK = 0.08
+
+
+class Slip(NamedTuple):
+    """
+    :param kind: ``swapped cameras``, ``frozen feed``, ``swapped red and blue``, ``black bars``, ``orientation`` or ``crop``
+    :param key: The camera whose footage shows it
+    :param finding: What the footage shows, in a sentence
+    :param remedy: One line. ``frame`` is an array of (height, width, colours) at the camera's own size.
+    """
+
+    kind: str
+    key: str
+    finding: str
+    remedy: str
+
+
+def _true_cameras(seen: Mapping[str, View], footage: Mapping[str, View]) -> dict[str, str]:
+    """For each key of the footage, the seen camera that it shows."""
+    keys, given = list(seen), {key: key for key in footage}
+    if len(keys) == 1 or not footage:
+        return given
+    scores = np.array([[likeness(seen[key], view) for key in keys] for view in footage.values()])
+    # Each camera that changes its place must gain so much, and a poor match is no better than none.
+    stays = np.array([[key == own for key in keys] for own in footage])
+    columns = linear_sum_assignment(np.maximum(scores - 0.12 * ~stays, 0.25) + 1e-6 * stays, maximize=True)[1]
+    return {key: keys[column] for key, column in zip(footage, columns, strict=True)}
+
+
+def _frozen(key: str, seen: th.Tensor, footage: th.Tensor) -> list[Slip]:
+    """A picture that stands for a third of the footage and 30 frames, unless one does so in training too."""
+    starts = [0]
+    for index, frame in enumerate(footage):
+        if (frame - footage[starts[-1]]).abs().max() > _STILL:
+            starts.append(index)
+    start, stop = max(zip(starts, [*starts[1:], len(footage)], strict=True), key=lambda run: run[1] - run[0])
+    if stop - start < max(min(30, len(footage)), len(footage) / 3, 2):
+        return []
+    # Faint movement, or the noise of a live sensor, changes every frame a little.
+    step = np.median([float((footage[index] - footage[index + 1]).abs().mean()) for index in range(start, stop - 1)])
+    repeats = seen.flatten(1).unique(dim=0, return_counts=True)[1]
+    if step > 2e-4 or (stop - start < len(footage) and repeats[repeats > 2].sum() > len(seen) / 3):
+        return []
+    finding = f"The picture stands still from frame {start} to frame {stop - 1}, of {len(footage)} frames."
+    return [Slip("frozen feed", key, finding, "Check that the camera streams, and read and copy a new frame at every step.")]
+
+
+def _palette(small: th.Tensor) -> np.ndarray:
+    """The share of pixels of each saturation and hue, which light changes little. Grey is left out."""
+    red, green, blue = small.transpose(0, 1).flatten(1).numpy()
+    chroma = (green - (red + blue) / 2 + 1j * math.sqrt(0.75) * (red - blue)) / (red + green + blue + 0.15)
+    places = np.log(np.abs(chroma) + 1e-6).clip(max=0), np.angle(chroma)
+    counts = np.histogram2d(*places, bins=(6, 48), range=[(-2.7, 0), (-np.pi, np.pi)])[0]
+    return ndimage.gaussian_filter(counts / len(red), (0.8, 1.0), mode=("nearest", "wrap"))
+
+
+def _red_and_blue(key: str, seen: View, footage: View) -> list[Slip]:
+    """Seen colours must come back, in about their amounts, when the two are swapped, and almost none may get lost."""
+    if seen.small.shape[1] != 3 or footage.small.shape[1] != 3:
+        return []
+    before, now = _palette(seen.small), _palette(footage.small)
+    kept, swapped = (2 * np.sqrt(before * amounts) / (before + amounts + 1e-5) for amounts in (now, now[:, ::-1]))
+    # Objects are small, so rare colours count for more than their share.
+    weights = before**0.3 * (before > 1e-5)
+    gained, lost = (
+        float((weights * change.clip(min=0)).sum() / (weights.sum() + 1e-9)) for change in (swapped - kept, kept - swapped)
+    )
+    if gained < 0.25 or lost > gained / 5:
+        return []
+    finding = "The colours are those of training with red and blue swapped. OpenCV gives frames in that order."
+    return [Slip("swapped red and blue", key, finding, "frame = frame[..., ::-1]")]
+
+
+def _bars(frames: th.Tensor) -> list[int]:
+    """How many rows are always black at both the top and the bottom, and how many columns at both sides."""
+    brightest, widths = frames.amax((0, 1)), []
+    for lines in (brightest, brightest.T):
+        is_black = lines.amax(1) < _BLACK
+        width = int((is_black & is_black.flip(0)).cumprod(0).sum())
+        # A dark scene fades out, and a bar ends at once.
+        is_bar = len(lines) / 40 < width < len(lines) * 0.4 and lines[[width + 1, -width - 2]].mean() > _BLACK
+        widths.append(width if is_bar else 0)
+    return widths
+
+
+def _cut(rows: tuple[float, float], columns: tuple[float, float], size: tuple[int, int]) -> str:
+    """The line that cuts a frame down to ranges that are given as shares of its sides."""
+    spans = [f"{round(low * side)}:{round(high * side)}" for (low, high), side in zip((rows, columns), size, strict=True)]
+    return f"frame = frame[{', '.join(spans)}]"
+
+
+def _crop(key: str, fit: Fit, size: tuple[int, int], aspect: float) -> Slip:
+    finding = f"Things are {fit.wide:.2f} times as wide and {fit.tall:.2f} times as tall as in training."
+    largest = max(fit.wide, fit.tall)
+    if largest > MOST_ZOOM:
+        remedy = f"Crop less or widen the lens, to show {fit.wide:.2f} times the width and {fit.tall:.2f} times the height."
+        return Slip("crop", key, finding, remedy)
+    tall, wide = (scale / (largest if largest > 0.9 else 1) for scale in (fit.tall, fit.wide))
+    # Most often the picture was squeezed where it should have been cut to the agent's shape.
+    squeeze = aspect * size[0] / size[1]
+    if abs(wide / tall / squeeze - 1) < 0.1:
+        tall, wide = (max(tall, wide) * min(ratio, 1) for ratio in (1 / squeeze, squeeze))
+    spans = []
+    for length, shift in ((tall, fit.down), (wide, fit.right)):
+        low = min(max((1 - length) / 2 + shift * (abs(shift) > 0.02), 0), 1 - length)
+        spans.append((low, low + length))
+    return Slip("crop", key, finding, _cut(spans[0], spans[1], size))
+
+
+def _picture_slips(
+    key: str, seen: th.Tensor, before: View, footage: th.Tensor, now: View, size: tuple[int, int]
+) -> list[Slip]:
+    slips, (height, width), (top, left) = [], footage.shape[2:], _bars(footage)
+    if (top or left) and not any(_bars(seen)):
+        remedy = _cut((top / height, 1 - top / height), (left / width, 1 - left / width), size)
+        slips.append(Slip("black bars", key, "The picture has black bars, which it did not have in training.", remedy))
+        now = View(footage[:, :, top : height - top, left : width - left], _N_FOOTAGE)
+        size = round(size[0] * (1 - 2 * top / height)), round(size[1] * (1 - 2 * left / width))
+    (way, *others), crop = find_framing(before, now)
+    if way != UPRIGHT:
+        doubts = "".join(f" The scene is symmetric, so it may also be {other.name}: {other.code}." for other in others[:1])
+        slips.append(Slip("orientation", key, f"The picture is {way.name}.{doubts}", f"frame = {way.code}"))
+    if crop:
+        slips.append(_crop(key, crop, size[::-1] if way.quarters % 2 else size, before.aspect))
+    return slips + _red_and_blue(key, before, now)
+
+
+def find_slips(
+    seen: Mapping[str, th.Tensor], footage: Mapping[str, th.Tensor], sizes: Mapping[str, tuple[int, int]]
+) -> list[Slip]:
+    """
+    Name a slip where undoing it explains the footage clearly better than leaving it.
+
+    :param seen: For each camera, frames from training in any order, in [0, 1] as (frames, colours, height, width)
+    :param footage: For some of the cameras, frames in the order of time, stretched to the same size
+    :param sizes: The height and width that those had before
+    :return: Each camera's slips, in the order in which to apply their remedies
+    """
+    if unknown := sorted(set(footage) - (set(seen) & set(sizes))):
+        raise ValueError(f"The footage has cameras without seen frames or without a size: {unknown}.")
+    before = {key: View(frames, _N_SEEN) for key, frames in seen.items()}
+    now = {key: View(frames, _N_FOOTAGE) for key, frames in footage.items()}
+    slips = []
+    for key, true in _true_cameras(before, now).items():
+        if true != key:
+            finding = f"The footage of {key!r} shows what {true!r} saw in training."
+            slips.append(Slip("swapped cameras", key, finding, f"Give this camera's frames to the agent as {true!r}."))
+        slips += _frozen(key, seen[true], footage[key])
+        slips += _picture_slips(key, seen[true], before[true], footage[key], now[key], sizes[key])
+    return slips
