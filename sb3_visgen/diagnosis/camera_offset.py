@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_visgen.diagnosis.layout import firmness, layout, refine, search, thumbnails
+from sb3_visgen.diagnosis.layout import CROPS, NEAR, firmness, layout, refine, search, thumbnails
 
 _LEAST_SCORE, _LEAST_FIRMNESS = 0.45, 0.12
 
@@ -45,7 +45,7 @@ def camera_offset(seen: th.Tensor, footage: th.Tensor) -> CameraOffset | None:
     :return: None if too little stays in place to tell, as with a camera that travels, or if the scenes do not fit
     """
     before, now, aspect = layout(thumbnails(seen)), layout(thumbnails(footage)), seen.shape[3] / seen.shape[2]
-    starts = [search(before, now[None], aspect, cropped)[0] for cropped in (False, True)]
+    starts = [search(before, now[None], aspect, scales)[0] for scales in (NEAR, CROPS)]
     fit = max(refine(before, now, start, aspect, cropped=True) for start in starts)
     is_stretched = not 0.85 < fit.wide / fit.tall < 1 / 0.85
     if fit.score < _LEAST_SCORE or is_stretched or firmness(before, now, fit, aspect) < _LEAST_FIRMNESS:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import torch as th
 
 from sb3_visgen.diagnosis.layout import (
+    ASPECTS,
     CROPS,
     MOST_ZOOM,
-    ZOOMS,
+    NEAR,
     Fit,
+    Scales,
     firmness,
     layout,
     lead,
@@ -85,7 +87,7 @@ class View:
 
 def likeness(seen: View, footage: View) -> float:
     """Up to 1, for footage of the same camera in any orientation."""
-    fit = max(search(seen.layout, _all_ways(footage.layout), seen.aspect))
+    fit = max(search(seen.layout, _all_ways(footage.layout), seen.aspect, NEAR))
     return (fit.score + max(resemblance(seen.outlines, way) for way in _all_ways(footage.outlines))) / 2
 
 
@@ -97,15 +99,16 @@ def _by_layout(seen: View, footage: View) -> Framing | None:
     """None if too little stays in place to tell."""
     layouts = _all_ways(footage.layout)
 
-    def fits(cropped: bool) -> dict[Orientation, Fit]:
-        rough = search(seen.layout, layouts, seen.aspect, cropped)
+    def fits(scales: Scales) -> dict[Orientation, Fit]:
+        rough = search(seen.layout, layouts, seen.aspect, scales)
         return {
-            way: refine(seen.layout, maps, fit, seen.aspect, cropped)
+            way: refine(seen.layout, maps, fit, seen.aspect, cropped=scales is not NEAR)
             for way, maps, fit in zip(ORIENTATIONS, layouts, rough, strict=True)
             if way == UPRIGHT or fit.score >= 0.8 * max(rough).score
         }
 
-    whole, cropped = fits(False), fits(True)
+    whole, even, uneven = fits(NEAR), fits(CROPS), fits(ASPECTS)
+    cropped = {way: max(found[way] for found in (even, uneven) if way in found) for way in even | uneven}
     best = max(cropped.values())
     # A small overlap fits more easily by chance.
     needed = _CROP_LEAD * max(best.wide * best.tall, 1 / (best.wide * best.tall)) ** 0.5
@@ -137,7 +140,7 @@ def _crop_by_frames(seen: View, footage: View, way: Orientation) -> Fit | None:
         return Fit(resemblance(before, outlines(_zoomed(small, 1 / wide, 1 / tall))), wide=wide, tall=tall)
 
     # A camera that is a little nearer or further must not pass for the nearest crop.
-    best, whole = max(fit(*crop) for crop in CROPS), max(fit(zoom, zoom) for zoom in ZOOMS)
+    best, whole = (max(fit(*scale) for scale in scales) for scales in (CROPS + ASPECTS, NEAR))
     return best if _resembles_more(best.score, whole.score) else None
 
 

@@ -15,9 +15,12 @@ MOST_ZOOM, _MOST_STRETCH = 1.2, 1.08
 _SIDE = 48
 # The first search runs at half that side, and shifts by up to so many of its pixels.
 _REACH = 4
-# The zooms that the first search tries, and how many times as wide and as tall its other crops show things
-ZOOMS = (0.9, 1.0, 1.11)
-CROPS = [pair for size in (9 / 16, 0.66, 3 / 4, 4 / 3, 1.52, 16 / 9) for pair in ((size, size), (size, 1.0), (1.0, size))]
+# How many times as wide and as tall things are with a camera that is off, with other crops, and with other aspects
+Scales = list[tuple[float, float]]
+_FACTORS = (9 / 16, 0.66, 3 / 4, 4 / 3, 1.52, 16 / 9)
+NEAR: Scales = [(zoom, zoom) for zoom in (0.9, 1.0, 1.11)]
+CROPS: Scales = [(factor, factor) for factor in _FACTORS]
+ASPECTS: Scales = [pair for factor in _FACTORS for pair in ((factor, 1.0), (1.0, factor))]
 
 
 class Fit(NamedTuple):
@@ -118,14 +121,14 @@ def _as_fit(score: th.Tensor, pose: th.Tensor) -> Fit:
     return Fit(float(score), right, down, math.degrees(turn), math.exp(zoom + stretch / 2), math.exp(zoom - stretch / 2))
 
 
-def search(seen: th.Tensor, footage: th.Tensor, aspect: float, cropped: bool = False) -> list[Fit]:
+def search(seen: th.Tensor, footage: th.Tensor, aspect: float, scales: Scales) -> list[Fit]:
     """
     A rough fit of the seen layout to each of a batch of layouts.
 
     :param aspect: The seen frames' width over their height
-    :param cropped: Whether to try other crops, in place of a camera that is off
+    :param scales: Those to try
     """
-    turns, scales = (range(-6, 7, 6), CROPS) if cropped else (range(-24, 25, 6), [(zoom, zoom) for zoom in ZOOMS])
+    turns = range(-24, 25, 6) if scales is NEAR else range(-6, 7, 6)
     poses, side = _poses([Fit(0, 0, 0, turn, *scale) for turn, scale in itertools.product(turns, scales)]), _SIDE // 2
     moved, covered = _moved(F.avg_pool2d(_blur(seen, 0.8), 2), poses, aspect)
     padded = F.pad(F.avg_pool2d(_blur(footage, 0.8), 2), [_REACH] * 4)
@@ -142,8 +145,8 @@ def _scores(seen: th.Tensor, footage: th.Tensor, poses: th.Tensor, aspect: float
     return moved.flatten(1) @ footage.flatten() / (energies + 1e-8).sqrt()
 
 
-def refine(seen: th.Tensor, footage: th.Tensor, fit: Fit, aspect: float, cropped: bool = False) -> Fit:
-    """Climb from a fit of :func:`search` to the best one near it."""
+def refine(seen: th.Tensor, footage: th.Tensor, fit: Fit, aspect: float, cropped: bool) -> Fit:
+    """Climb to the best fit nearby. Unless ``cropped``, the zoom stays that of a camera that is off."""
     limits = th.tensor([0.3, 0.3, 0.6, *map(math.log, (1.9, 1.9) if cropped else (MOST_ZOOM, _MOST_STRETCH))])
     steps = th.diag(th.tensor([0.015, 0.015, 0.04, 0.04, 0.05]))
     moves, size, pose = th.cat([th.zeros(1, 5), steps, -steps]), 1.0, _poses([fit])

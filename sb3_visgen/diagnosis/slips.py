@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch as th
+import torch.nn.functional as F
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
@@ -14,8 +16,9 @@ from sb3_visgen.diagnosis.layout import MOST_ZOOM, Fit
 
 # How many frames are compared
 _N_SEEN, _N_FOOTAGE = 128, 64
-# Video compression changes no pixel of a still picture by more than this.
-_STILL = 0.12
+# How far video compression changes a still picture: at most, in the mean of 3x3 pixels, and from most frames to the next
+_STILL, _REPEATED = 0.12, 0.01
+# The brightest value of a black bar
 _BLACK = 0.08
 
 
@@ -45,21 +48,21 @@ def _true_cameras(seen: Mapping[str, View], footage: Mapping[str, View]) -> dict
     return {key: keys[column] for key, column in zip(footage, columns, strict=True)}
 
 
-def _frozen(key: str, seen: th.Tensor, footage: th.Tensor) -> list[Slip]:
-    """A picture that stands for a third of the footage and 30 frames, unless one does so in training too."""
-    starts = [0]
-    for index, frame in enumerate(footage):
-        if (frame - footage[starts[-1]]).abs().max() > _STILL:
+def _frozen(key: str, seen: View, footage: th.Tensor) -> list[Slip]:
+    """A picture that stands throughout, or for 30 frames and a third of the footage and far more than in training."""
+    starts, coarse = [0], F.avg_pool2d(footage, 3, ceil_mode=True)
+    for index, frame in enumerate(coarse):
+        if (frame - coarse[starts[-1]]).abs().max() > _STILL:
             starts.append(index)
-    start, stop = max(zip(starts, [*starts[1:], len(footage)], strict=True), key=lambda run: run[1] - run[0])
-    if stop - start < max(min(30, len(footage)), len(footage) / 3, 2):
+    start, stop = max(pairwise([*starts, len(footage)]), key=lambda run: run[1] - run[0])
+    share, repeats = (stop - start) / len(footage), seen.small.flatten(1).unique(dim=0, return_counts=True)[1]
+    usual = float(repeats[repeats > len(seen.small) / 10].sum() / repeats.sum())
+    if len(footage) < 2 or (share < 1 and (stop - start < 30 or share < max(1 / 3, 2 * usual))):
         return []
-    # Faint movement, or the noise of a live sensor, changes every frame a little.
-    step = np.median([float((footage[index] - footage[index + 1]).abs().mean()) for index in range(start, stop - 1)])
-    repeats = seen.flatten(1).unique(dim=0, return_counts=True)[1]
-    if step > 2e-4 or (stop - start < len(footage) and repeats[repeats > 2].sum() > len(seen) / 3):
+    # Faint movement, or the noise of a live sensor, changes most frames a little.
+    if np.median([float((one - other).abs().max()) for one, other in pairwise(footage[start:stop])]) > _REPEATED:
         return []
-    finding = f"The picture stands still from frame {start} to frame {stop - 1}, of {len(footage)} frames."
+    finding = f"Frames {start + 1} to {stop} of {len(footage)} repeat one picture, so the feed froze or nothing moved at all."
     return [Slip("frozen feed", key, finding, "Check that the camera streams, and read and copy a new frame at every step.")]
 
 
@@ -80,10 +83,9 @@ def _red_and_blue(key: str, seen: View, footage: View) -> list[Slip]:
     kept, swapped = (2 * np.sqrt(before * amounts) / (before + amounts + 1e-5) for amounts in (now, now[:, ::-1]))
     # Objects are small, so rare colours count for more than their share.
     weights = before**0.3 * (before > 1e-5)
-    gained, lost = (
-        float((weights * change.clip(min=0)).sum() / (weights.sum() + 1e-9)) for change in (swapped - kept, kept - swapped)
-    )
-    if gained < 0.25 or lost > gained / 5:
+    weights /= weights.sum() + 1e-9
+    gained, lost = ((weights * change.clip(min=0)).sum() for change in (swapped - kept, kept - swapped))
+    if gained < 0.3 or lost > gained / 8 or (weights * swapped).sum() < 0.6:
         return []
     finding = "The colours are those of training with red and blue swapped. OpenCV gives frames in that order."
     return [Slip("swapped red and blue", key, finding, "frame = frame[..., ::-1]")]
@@ -95,8 +97,8 @@ def _bars(frames: th.Tensor) -> list[int]:
     for lines in (brightest, brightest.T):
         is_black = lines.amax(1) < _BLACK
         width = int((is_black & is_black.flip(0)).cumprod(0).sum())
-        # A dark scene fades out, and a bar ends at once.
-        is_bar = len(lines) / 40 < width < len(lines) * 0.4 and lines[[width + 1, -width - 2]].mean() > _BLACK
+        # Unlike a dark background, a bar ends along a whole line.
+        is_bar = len(lines) / 40 < width < len(lines) * 0.4 and lines[[width + 1, -width - 2]].median(1).values.min() > _BLACK
         widths.append(width if is_bar else 0)
     return widths
 
@@ -163,6 +165,6 @@ def find_slips(
         if true != key:
             finding = f"The footage of {key!r} shows what {true!r} saw in training."
             slips.append(Slip("swapped cameras", key, finding, f"Give this camera's frames to the agent as {true!r}."))
-        slips += _frozen(key, seen[true], footage[key])
+        slips += _frozen(key, before[true], footage[key])
         slips += _picture_slips(key, seen[true], before[true], footage[key], now[key], sizes[key])
     return slips
