@@ -151,7 +151,7 @@ def judged(case: Case, other: dict[str, tuple[th.Tensor, th.Tensor]]) -> dict[st
     cameras, start = {"camera": (case.seen, case.footage)} | other, time.process_time()
     seen, footage = ({key: frames[index] for key, frames in cameras.items()} for index in (0, 1))
     slips = find_slips(seen, footage, {key: frames.shape[2:] for key, frames in footage.items()})
-    row: dict[str, Any] = {"case": case.name, "cpu_seconds": round(time.process_time() - start, 2)}
+    row: dict[str, Any] = {"cpu_seconds": round(time.process_time() - start, 2)}
     found = {slip.kind: slip for slip in slips}
     exact = named = set(case.kinds) <= set(found)
     if named and case.remedy:
@@ -162,10 +162,11 @@ def judged(case: Case, other: dict[str, tuple[th.Tensor, th.Tensor]]) -> dict[st
         row |= {
             f"{key}_error": round(value - true, 3) for (key, value), true in zip(offset._asdict().items(), OFFSET, strict=True)
         }
-    return {"found": "; ".join(found), "named": named, "exact": exact, "wrong": len(set(found) - set(case.kinds))} | row
+    wrong = len(set(found) - set(case.kinds))
+    return {"case": case.name, "found": "; ".join(found), "named": named, "exact": exact, "wrong": wrong} | row
 
 
-def measure(name: str, folder: Path, data_dir: str | None) -> Iterator[dict[str, Any]]:
+def measure(name: str, only: list[str] | None, folder: Path, data_dir: str | None) -> Iterator[dict[str, Any]]:
     partner = f"{name}-second" if name in TWO_CAMERAS else [*LOOKS, *LOOKS][list(LOOKS).index(name) + 1]
     own = recordings(name, folder, data_dir)
     seen, side = own.pop("seen"), own["train"].shape[2]
@@ -176,12 +177,14 @@ def measure(name: str, folder: Path, data_dir: str | None) -> Iterator[dict[str,
         runs.append((Case("clean, two cameras", [], seen, footage), {"second": (second["seen"], beside)}))
         runs.append((Case("swapped cameras", ["swapped cameras"], seen, beside), {"second": (second["seen"], footage)}))
         for case, other in runs:
-            yield {"task": name, "tuned_on": name in TUNED_ON, "look": look, "case": case.name} | judged(case, other)
+            if not only or case.name in only:
+                yield {"task": name, "tuned_on": name in TUNED_ON, "look": look} | judged(case, other)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=LOOKS, default=LOOKS)
+    parser.add_argument("--cases", nargs="+", help="As the results name them. By default, all")
     parser.add_argument("--frames", type=Path, default=Path("slip_frames"), help="Where recorded frames are kept")
     parser.add_argument("--data-dir", help="DMC-GB's data")
     parser.add_argument("-o", "--output", type=Path, default=Path("docs/data/slips.csv"))
@@ -189,7 +192,7 @@ def main() -> None:
     th.set_num_threads(1)
     args.frames.mkdir(exist_ok=True)
     source = {"commit": provenance.commit(), "processor": provenance.processor()}
-    rows = pd.DataFrame([row for name in args.tasks for row in measure(name, args.frames, args.data_dir)])
+    rows = pd.DataFrame([row for name in args.tasks for row in measure(name, args.cases, args.frames, args.data_dir)])
     rows.assign(**source).to_csv(args.output, index=False, lineterminator="\n")
     print(rows.groupby(["case", rows.look != "train"], sort=False)[["named", "exact", "wrong"]].sum().unstack())
 

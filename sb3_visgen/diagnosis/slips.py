@@ -91,7 +91,7 @@ def _red_and_blue(key: str, seen: View, footage: View) -> list[Slip]:
     return [Slip("swapped red and blue", key, finding, "frame = frame[..., ::-1]")]
 
 
-def _bars(frames: th.Tensor) -> list[int]:
+def _bars(frames: th.Tensor) -> list[float]:
     """How many rows are always black at both the top and the bottom, and how many columns at both sides."""
     brightest, widths = frames.amax((0, 1)), []
     for lines in (brightest, brightest.T):
@@ -99,7 +99,9 @@ def _bars(frames: th.Tensor) -> list[int]:
         width = int((is_black & is_black.flip(0)).cumprod(0).sum())
         # Unlike a dark background, a bar ends along a whole line.
         is_bar = len(lines) / 40 < width < len(lines) * 0.4 and lines[[width + 1, -width - 2]].median(1).values.min() > _BLACK
-        widths.append(width if is_bar else 0)
+        # Stretching has blended the bar's edge into the next two lines.
+        light = (lines + lines.flip(0)).mean(1)[width : width + 3]
+        widths.append(width + float((1 - light[:2] / light[2]).clamp(0, 1).sum()) if is_bar else 0.0)
     return widths
 
 
@@ -134,7 +136,8 @@ def _picture_slips(
     if (top or left) and not any(_bars(seen)):
         remedy = _cut((top / height, 1 - top / height), (left / width, 1 - left / width), size)
         slips.append(Slip("black bars", key, "The picture has black bars, which it did not have in training.", remedy))
-        now = View(footage[:, :, top : height - top, left : width - left], _N_FOOTAGE)
+        rows, columns = (math.ceil(bar + 0.5) if bar else 0 for bar in (top, left))
+        now = View(footage[:, :, rows : height - rows, columns : width - columns], _N_FOOTAGE)
         size = round(size[0] * (1 - 2 * top / height)), round(size[1] * (1 - 2 * left / width))
     (way, *others), crop = find_framing(before, now)
     if way != UPRIGHT:
@@ -154,7 +157,7 @@ def find_slips(
     :param seen: For each camera, frames from training in any order, in [0, 1] as (frames, colours, height, width)
     :param footage: For some of the cameras, frames in the order of time, stretched to the same size
     :param sizes: The height and width that those had before
-    :return: Each camera's slips, in the order in which to apply their remedies
+    :return: Each camera's slips, in the order in which to apply their remedies. A frozen feed hides those of its picture.
     """
     if unknown := sorted(set(footage) - (set(seen) & set(sizes))):
         raise ValueError(f"The footage has cameras without seen frames or without a size: {unknown}.")
@@ -165,6 +168,7 @@ def find_slips(
         if true != key:
             finding = f"The footage of {key!r} shows what {true!r} saw in training."
             slips.append(Slip("swapped cameras", key, finding, f"Give this camera's frames to the agent as {true!r}."))
-        slips += _frozen(key, before[true], footage[key])
-        slips += _picture_slips(key, seen[true], before[true], footage[key], now[key], sizes[key])
+        # One picture that fills much of the footage would fit some other slip by chance.
+        frozen = _frozen(key, before[true], footage[key])
+        slips += frozen or _picture_slips(key, seen[true], before[true], footage[key], now[key], sizes[key])
     return slips
