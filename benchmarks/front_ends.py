@@ -1,5 +1,5 @@
 """
-Call robustify with no option set on the tasks of benchmarks/suite.py and on DMC cartpole, and play each copy on every split.
+Call robustify with no option set on the tasks of benchmarks/suite.py and on cloned agents, and play each copy on every split.
 
 The teachers' weights are in benchmarks/weights. One that is missing is trained first.
 A run that the results file already holds is skipped, so the command can be stopped and repeated.
@@ -20,12 +20,12 @@ import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from suite import SUITE, Task
-from tasks import TASKS
-from teachers import clone, state_expert
+from teachers import CLONE_RUNS, ENVS, clone, clone_settings
 
 from sb3_visgen import evaluate_generalization, robustify
 from sb3_visgen.envs import VisualShift
 from sb3_visgen.envs.procgen.themed import reuse_servers
+from sb3_visgen.observations.entries import from_entries, map_entries, to_entries
 
 WEIGHTS = Path(__file__).with_name("weights")
 METHODS = ["teacher", "env", "recordings", "last_default"]
@@ -35,14 +35,22 @@ N_RECORDED = 6000
 
 
 def all_tasks(data_dir: str | None) -> dict[str, Task]:
-    make_cartpole = partial(TASKS["cartpole"], data_dir=data_dir)
-    return SUITE | {"cartpole": Task(make_cartpole, ["color_hard", "video_hard"], PPO, {"n_steps": 64}, 1, 0, 10)}
+    def cloned(name: str, unseen: list[str], episodes: int, **options: Any) -> dict[str, Task]:
+        return {name: Task(partial(ENVS[name], **options), unseen, PPO, clone_settings(name), 1, 0, episodes)}
+
+    return (
+        SUITE
+        | cloned("cartpole", ["color_hard", "video_hard"], 10, data_dir=data_dir)
+        | cloned("walker", ["color_hard", "video_hard"], 10, data_dir=data_dir)
+        | cloned("car", ["domain_randomize"], 10)
+        | cloned("lift", ["test", "objects", "camera", "blur", "lab"], 40)
+    )
 
 
 def train_teacher(name: str, task: Task) -> BaseAlgorithm:
-    if name == "cartpole":
+    if name in CLONE_RUNS:
         with tempfile.TemporaryDirectory() as folder:
-            return clone(name, state_expert(name, Path(folder), 0), 0)
+            return clone(name, Path(folder), 0)
     model = task.make_model(0).learn(int((1.25 if name == "catch" else 2) * task.steps))
     model.env.close()
     return model
@@ -66,33 +74,35 @@ def load_teacher(name: str, task: Task) -> BaseAlgorithm:
     return model
 
 
-def record(model: BaseAlgorithm, task: Task, seed: int) -> list[np.ndarray]:
-    """Episodes of the agent's own play, as its user would record them."""
+def record(model: BaseAlgorithm, task: Task, seed: int) -> dict[str, Any]:
+    """Episodes of the agent's own play, as its user would record them and as ``robustify`` takes them."""
     model.set_random_seed(seed)
-    episodes: list[np.ndarray] = []
+    frames: list[Any] = []
+    ends = []
     with task.make_env("train") as env:
-        while sum(map(len, episodes)) < N_RECORDED:
-            frames, done = [np.array(env.reset(seed=10**6 * (1 + seed) + len(episodes))[0])], False
+        while len(frames) < N_RECORDED:
+            frames.append(map_entries(np.array, env.reset(seed=10**6 * (1 + seed) + len(ends))[0]))
+            done = False
             while not done:
                 observation, _, terminated, truncated, _ = env.step(model.predict(frames[-1])[0])
-                frames.append(np.array(observation))
+                frames.append(map_entries(np.array, observation))
                 done = terminated or truncated
-            episodes.append(np.stack(frames))
-    return episodes
+            ends.append(len(frames) - 1)
+    columns = {key: np.stack([to_entries(frame)[key] for frame in frames]) for key in to_entries(frames[0])}
+    return {"observations": from_entries(columns, frames[0]), "dones": np.isin(np.arange(len(frames)), ends)}
 
 
 def measure(name: str, task: Task, method: str, seed: int) -> list[dict[str, Any]]:
     model, make_env, n_envs = load_teacher(name, task), partial(task.make_env, "train"), min(task.n_envs, 5)
     start = time.process_time()
     if method == "recordings":
-        episodes = record(model, task, seed)
-        ends = np.concatenate([np.arange(len(episode)) == len(episode) - 1 for episode in episodes])
-        model = robustify(model, {"observations": np.concatenate(episodes), "dones": ends}, seed=seed, progress_bar=False)
+        model = robustify(model, record(model, task, seed), seed=seed, progress_bar=False)
     elif method != "teacher":
         options = LAST_DEFAULT if method == "last_default" else {}
         model = robustify(model, make_env, n_envs=n_envs, seed=seed, progress_bar=False, **options)
     run = {"task": name, "method": method, "seed": seed, "cpu_seconds": round(time.process_time() - start)}
-    splits = task.splits() | {"blur": lambda: VisualShift(make_env(), "blur", 0.5)}
+    splits = task.splits()
+    splits.setdefault("blur", lambda: VisualShift(make_env(), "blur", 0.5))
     result = evaluate_generalization(model, splits, task.episodes, task.deterministic, n_envs=n_envs, video_length=0)
     return [
         run | {"split": split, "episodes": task.episodes, "return": round(played.mean, 4)} for split, played in result.items()

@@ -11,7 +11,7 @@ from first_person import DOOM_LOOKS, ROOM_LOOKS, DefendTheCenter, one_room
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
-from tasks import TASKS
+from tasks import TASKS, policy_name
 
 from sb3_visgen.envs import native_pool
 
@@ -45,7 +45,7 @@ class Task:
         adam = {"fused": True, "eps": 1e-5 if self.algorithm is PPO else 1e-8}
         settings = copy.deepcopy(self.settings)
         settings["policy_kwargs"] = {**settings.get("policy_kwargs", {}), "optimizer_kwargs": adam, **policy_kwargs}
-        return (algorithm or self.algorithm)("CnnPolicy", env, seed=seed, device="cpu", **settings)
+        return (algorithm or self.algorithm)(policy_name(env.observation_space), env, seed=seed, device="cpu", **settings)
 
     def splits(self) -> dict[str, Callable[[], gym.Env]]:
         """As ``evaluate_generalization`` takes them."""

@@ -43,6 +43,10 @@ class SmallCarRacing(gym.Wrapper):
         return np.asarray(Image.fromarray(picture).resize((64, 64), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
 
 
+def policy_name(space: spaces.Space) -> str:
+    return "MultiInputPolicy" if isinstance(space, spaces.Dict) else "CnnPolicy"
+
+
 def _ours(name: str, split: str = "train", **kwargs: Any) -> gym.Env:
     return gym.make(f"VisGen/{name}-v0", split=split, **kwargs)
 

@@ -1,32 +1,36 @@
 """
-Make the stock PPO pixel agents that benchmarks/robust_copies.py starts from.
+Make the stock PPO pixel agents that benchmarks/robust_copies.py and front_ends.py start from.
 
 Collect and CoinRun are learned from pixels. On the other tasks that takes a day on a CPU, so the agent is cloned, on
-clean frames only, from an expert that reads the simulator's state: SAC on DMC, and a script on CarRacing.
+clean frames only, from an expert that reads the simulator's state: SAC on DMC, and a script on the rest.
 """
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch as th
+from arm import ShortLift, grasp_the_block
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from tasks import TASKS
+from tasks import TASKS, policy_name
 
 from sb3_visgen.devices import has_fast_bfloat16
+from sb3_visgen.observations.entries import map_entries, take_rows, to_entries
 from sb3_visgen.optimizers.soap import Soap
 
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 
+ENVS = TASKS | {"lift": ShortLift}
 SAC_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "cartpole": (20_000, dict(batch_size=128, n_steps=2)),
     "cup": (25_000, dict(batch_size=128, n_steps=2)),
-    "walker": (100_000, dict(batch_size=256, tau=0.01, ent_coef="auto_0.1")),
+    "walker": (50_000, dict(batch_size=256, tau=0.01, n_steps=2, ent_coef="auto_0.1")),
 }
 # Steps, and the settings of zoo_configs/ppo_baseline.yml and reduced/ppo_baseline.yml
 PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
@@ -34,8 +38,10 @@ PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "coinrun": (240_000, dict(n_steps=32, batch_size=64, learning_rate=3e-4, gamma=0.97, ent_coef=0.02, vf_coef=0.1)),
 }
 # Rounds of DAgger, and updates in each
-CLONE_RUNS = {"cartpole": (8, 750), "cup": (8, 750), "walker": (32, 1000), "car": (8, 750)}
+CLONE_RUNS = {"cartpole": (8, 750), "cup": (8, 750), "walker": (16, 1000), "car": (8, 750), "lift": (6, 1000)}
 FRAMES_PER_ROUND = 3000
+# Where a clone is not SB3's default network
+NETWORKS: dict[str, dict[str, Any]] = {"lift": dict(features_extractor_kwargs=dict(cnn_output_dim=128), net_arch=[128, 128])}
 
 
 def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
@@ -49,6 +55,9 @@ def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
     return np.array([np.clip(0.7 * near, -1, 1), pedal])
 
 
+SCRIPTS: dict[str, Expert] = {"car": follow_the_road, "lift": grasp_the_block}
+
+
 def state_expert(task: str, folder: Path, seed: int) -> Expert:
     path = folder / f"{task}_state.zip"
     if not path.is_file():
@@ -60,20 +69,26 @@ def state_expert(task: str, folder: Path, seed: int) -> Expert:
     return lambda env, info: expert.predict(info["state"], deterministic=True)[0]
 
 
-def clone(task: str, expert: Expert, seed: int) -> PPO:
+def clone_settings(task: str) -> dict[str, Any]:
+    return dict(n_steps=64, policy_kwargs=dict(log_std_init=-1.5, **NETWORKS.get(task, {})))
+
+
+def clone(task: str, folder: Path, seed: int) -> PPO:
     """DAgger: the expert acts in the first round and the clone in the others, with noise. The expert labels."""
-    env, rng, (n_rounds, n_updates) = TASKS[task](), np.random.default_rng(seed), CLONE_RUNS[task]
-    model = PPO("CnnPolicy", env, n_steps=64, policy_kwargs=dict(log_std_init=-1.5), seed=seed, device="cpu")
-    frames = th.empty(
-        n_rounds * FRAMES_PER_ROUND, *env.observation_space.shape, dtype=th.uint8, memory_format=th.channels_last
-    )
-    labels = th.empty(len(frames), *env.action_space.shape)
-    soap, optimizer = Soap(model.policy.parameters()), th.optim.Adam(model.policy.parameters(), fused=True)
+    expert = SCRIPTS.get(task) or state_expert(task, folder, seed)
+    env, rng, (n_rounds, n_updates) = ENVS[task](), np.random.default_rng(seed), CLONE_RUNS[task]
+    model = PPO(policy_name(env.observation_space), env, seed=seed, device="cpu", **clone_settings(task))
+    policy, n_frames = model.policy, n_rounds * FRAMES_PER_ROUND
+    soap, optimizer = Soap(policy.parameters()), th.optim.Adam(policy.parameters(), fused=True)
     schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=n_rounds * n_updates, pct_start=0.1)
     obs, info = env.reset(seed=seed)
-    for start in range(0, len(frames), FRAMES_PER_ROUND):
+    frames = map_entries(partial(_empty_rows, n_frames), policy.obs_to_tensor(obs)[0])
+    labels = th.empty(n_frames, *env.action_space.shape)
+    for start in range(0, n_frames, FRAMES_PER_ROUND):
         for row in range(start, end := start + FRAMES_PER_ROUND):
-            frames[row], labels[row] = th.tensor(obs), th.tensor(expert(env, info))
+            for key, value in to_entries(policy.obs_to_tensor(obs)[0]).items():
+                to_entries(frames)[key][row] = value[0]
+            labels[row] = th.tensor(expert(env, info))
             action = model.predict(obs, deterministic=True)[0] if start else labels[row].numpy()
             noise = 0.0 if task == "car" and row // 500 % 3 else 0.15  # With noise, the car never reaches its full speed.
             obs, _, terminated, truncated, info = env.step((action + rng.normal(0, noise, action.shape)).clip(-1, 1))
@@ -81,8 +96,9 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
                 obs, info = env.reset()
         for rows in th.randint(end, (n_updates, 64)):
             with th.autocast("cpu", th.bfloat16, enabled=has_fast_bfloat16(model.device)):
-                features = model.policy.extract_features(frames[rows])
-            loss = th.nn.functional.smooth_l1_loss(model.policy.action_net(features.float()), labels[rows], beta=0.2)
+                features = policy.extract_features(take_rows(frames, rows))
+            outputs = policy.action_net(policy.mlp_extractor.forward_actor(features.float()))
+            loss = th.nn.functional.smooth_l1_loss(outputs, labels[rows], beta=0.2)
             optimizer.zero_grad()
             loss.backward()
             soap.step(0.6 * optimizer.param_groups[0]["lr"])  # Smaller steps than robustify's, for precise control
@@ -91,9 +107,14 @@ def clone(task: str, expert: Expert, seed: int) -> PPO:
     return model
 
 
+def _empty_rows(count: int, like: th.Tensor) -> th.Tensor:
+    layout = th.channels_last if like.ndim == 4 else th.contiguous_format
+    return th.empty(count, *like.shape[1:], dtype=like.dtype, memory_format=layout)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--tasks", nargs="+", choices=ENVS, default=ENVS)
     parser.add_argument("-f", "--folder", type=Path, default=Path("teachers"))
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -104,9 +125,9 @@ def main() -> None:
             steps, settings = PPO_RUNS[task]
             model = PPO("CnnPolicy", make_vec_env(TASKS[task], 32), n_epochs=3, seed=args.seed, **settings).learn(steps)
         else:
-            model = clone(task, follow_the_road if task == "car" else state_expert(task, args.folder, args.seed), args.seed)
+            model = clone(task, args.folder, args.seed)
         model.save(args.folder / f"{task}.zip")
-        print(f"{task}: {evaluate_policy(model, make_vec_env(TASKS[task], seed=1), 10)[0]:.4g} over 10 episodes", flush=True)
+        print(f"{task}: {evaluate_policy(model, make_vec_env(ENVS[task], seed=1), 10)[0]:.4g} over 10 episodes", flush=True)
 
 
 if __name__ == "__main__":
