@@ -35,8 +35,10 @@ N_RECORDED = 6000
 
 
 def all_tasks(data_dir: str | None) -> dict[str, Task]:
-    def cloned(name: str, unseen: list[str], episodes: int, **options: Any) -> dict[str, Task]:
-        return {name: Task(partial(ENVS[name], **options), unseen, PPO, clone_settings(name), 1, 0, episodes)}
+    def cloned(name: str, unseen: list[str], episodes: int, n_envs: int = 1, **options: Any) -> dict[str, Task]:
+        # A maze agent that always took its likeliest action could stay stuck at a corner.
+        make_env, deterministic = partial(ENVS[name], **options), name != "maze"
+        return {name: Task(make_env, unseen, PPO, clone_settings(name), n_envs, 0, episodes, deterministic)}
 
     return (
         SUITE
@@ -44,6 +46,8 @@ def all_tasks(data_dir: str | None) -> dict[str, Task]:
         | cloned("walker", ["color_hard", "video_hard"], 10, data_dir=data_dir)
         | cloned("car", ["domain_randomize"], 10)
         | cloned("lift", ["test", "objects", "camera", "blur", "lab"], 40)
+        | cloned("dots", ["floor", "photo", "light"], 200, n_envs=5)
+        | cloned("maze", ["test"], 50, n_envs=5)
     )
 
 

@@ -15,6 +15,8 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from arm import ShortLift, grasp_the_block
+from dots import Dots, dodge_the_decoys
+from maze_walk import follow_the_open_way, short_maze
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -26,7 +28,7 @@ from sb3_visgen.optimizers.soap import Soap
 
 Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 
-ENVS = TASKS | {"lift": ShortLift}
+ENVS = TASKS | {"lift": ShortLift, "dots": Dots, "maze": short_maze}
 SAC_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "cartpole": (20_000, dict(batch_size=128, n_steps=2)),
     "cup": (25_000, dict(batch_size=128, n_steps=2)),
@@ -39,9 +41,14 @@ PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
 }
 # Rounds of DAgger, and updates in each
 CLONE_RUNS = {"cartpole": (8, 750), "cup": (8, 750), "walker": (16, 1000), "car": (8, 750), "lift": (6, 1000)}
+CLONE_RUNS |= {"dots": (20, 400), "maze": (12, 500)}
 FRAMES_PER_ROUND = 3000
 # Where a clone is not SB3's default network
-NETWORKS: dict[str, dict[str, Any]] = {"lift": dict(features_extractor_kwargs=dict(cnn_output_dim=128), net_arch=[128, 128])}
+NETWORKS: dict[str, dict[str, Any]] = {
+    "lift": dict(features_extractor_kwargs=dict(cnn_output_dim=128), net_arch=[128, 128]),
+    "dots": dict(features_extractor_kwargs=dict(features_dim=256), net_arch=[128]),
+    "maze": dict(features_extractor_kwargs=dict(features_dim=256)),
+}
 
 
 def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
@@ -55,7 +62,12 @@ def follow_the_road(env: gym.Env, info: dict[str, Any]) -> np.ndarray:
     return np.array([np.clip(0.7 * near, -1, 1), pedal])
 
 
-SCRIPTS: dict[str, Expert] = {"car": follow_the_road, "lift": grasp_the_block}
+SCRIPTS: dict[str, Expert] = {
+    "car": follow_the_road,
+    "lift": grasp_the_block,
+    "dots": dodge_the_decoys,
+    "maze": follow_the_open_way,
+}
 
 
 def state_expert(task: str, folder: Path, seed: int) -> Expert:
@@ -83,7 +95,9 @@ def clone(task: str, folder: Path, seed: int) -> PPO:
     schedule = th.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=n_rounds * n_updates, pct_start=0.1)
     obs, info = env.reset(seed=seed)
     frames = map_entries(partial(_empty_rows, n_frames), policy.obs_to_tensor(obs)[0])
-    labels = th.empty(n_frames, *env.action_space.shape)
+    is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+    labels = th.empty(n_frames, *env.action_space.shape, dtype=th.long if is_discrete else th.float)
+    loss_of = th.nn.CrossEntropyLoss() if is_discrete else th.nn.SmoothL1Loss(beta=0.2)
     for start in range(0, n_frames, FRAMES_PER_ROUND):
         for row in range(start, end := start + FRAMES_PER_ROUND):
             for key, value in to_entries(policy.obs_to_tensor(obs)[0]).items():
@@ -91,20 +105,26 @@ def clone(task: str, folder: Path, seed: int) -> PPO:
             labels[row] = th.tensor(expert(env, info))
             action = model.predict(obs, deterministic=True)[0] if start else labels[row].numpy()
             noise = 0.0 if task == "car" and row // 500 % 3 else 0.15  # With noise, the car never reaches its full speed.
-            obs, _, terminated, truncated, info = env.step((action + rng.normal(0, noise, action.shape)).clip(-1, 1))
+            obs, _, terminated, truncated, info = env.step(_disturb(action, env.action_space, noise, rng))
             if terminated or truncated or (task == "cup" and row % 50 == 49):  # Once the ball is in, nothing happens.
                 obs, info = env.reset()
         for rows in th.randint(end, (n_updates, 64)):
             with th.autocast("cpu", th.bfloat16, enabled=has_fast_bfloat16(model.device)):
                 features = policy.extract_features(take_rows(frames, rows))
-            outputs = policy.action_net(policy.mlp_extractor.forward_actor(features.float()))
-            loss = th.nn.functional.smooth_l1_loss(outputs, labels[rows], beta=0.2)
+            loss = loss_of(policy.action_net(policy.mlp_extractor.forward_actor(features.float())), labels[rows])
             optimizer.zero_grad()
             loss.backward()
             soap.step(0.6 * optimizer.param_groups[0]["lr"])  # Smaller steps than robustify's, for precise control
             optimizer.step()
             schedule.step()
     return model
+
+
+def _disturb(action: np.ndarray, space: gym.Space, noise: float, rng: np.random.Generator) -> Any:
+    """:param noise: The share of random actions if they are discrete, and otherwise a standard deviation"""
+    if isinstance(space, gym.spaces.Discrete):
+        return rng.integers(space.n) if rng.random() < noise else action
+    return (action + rng.normal(0, noise, action.shape)).clip(-1, 1)
 
 
 def _empty_rows(count: int, like: th.Tensor) -> th.Tensor:
