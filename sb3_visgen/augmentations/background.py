@@ -67,7 +67,7 @@ class Background(PictureAugmentation):
     """
     Replace the background by a texture that drifts from frame to frame. Half the time, some of it shows through.
 
-    :param folder: Photos and videos at any depth. By default, generated polygons, clouds, patches and clutter.
+    :param folder: Photos and videos at any depth. By default, generated polygons, clouds, patches, clutter and tiles.
     :param mask: Where the background is. By default it is the large surfaces of one colour in each sample, and on most
         samples also the pixels that hardly ever change in training. A key names a segmentation in the observation or,
         for ``robustify``, in ``info``. A function makes one from frames in [0, 1] of shape (batch, colours, height, width).

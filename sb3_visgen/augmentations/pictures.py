@@ -11,7 +11,7 @@ import torch as th
 from PIL import Image, ImageOps
 
 from sb3_visgen.augmentations.base import Augmentation
-from sb3_visgen.augmentations.textures import SIDE, clouds, clutter, dead_leaves, patches
+from sb3_visgen.augmentations.textures import SIDE, clouds, clutter, dead_leaves, patches, tiles
 from sb3_visgen.checks import as_count
 from sb3_visgen.storage.media import PHOTO_SUFFIXES, VIDEO_SUFFIXES, list_files, loop_video, read_photo
 
@@ -30,7 +30,7 @@ class _Collection(NamedTuple):
 _COLLECTIONS = {
     "overlays": _Collection(PHOTO_SUFFIXES, [dead_leaves], n_painted=256, seed=0),
     "backgrounds": _Collection(
-        PHOTO_SUFFIXES + VIDEO_SUFFIXES, [dead_leaves, clouds, patches, clutter], n_painted=1024, seed=1
+        PHOTO_SUFFIXES + VIDEO_SUFFIXES, [dead_leaves, clouds, patches, clutter, tiles], n_painted=1024, seed=1
     ),
 }
 

@@ -63,3 +63,16 @@ def clutter(rng: np.random.Generator) -> Image.Image:
         else:
             draw.line([*centre, *(centre + 25 * rng.normal(size=2))], tuple(color), int(rng.integers(1, 4)))
     return image
+
+
+def tiles(rng: np.random.Generator) -> Image.Image:
+    """Tiles, bricks or stripes, seen at a slant."""
+    y, x = np.meshgrid(*[np.linspace(-0.5, 0.5, SIDE)] * 2, indexing="ij")
+    angle = rng.normal(0, 0.05) if rng.random() < 0.7 else rng.uniform(0, np.pi)
+    depth = 1 + rng.uniform(-0.8, 0.8) * x + rng.uniform(-0.8, 0.8) * y
+    n_columns, n_rows = 4 * 10 ** rng.random(2) * (rng.random(2) < 0.8)
+    row = n_rows * (np.sin(angle) * x + np.cos(angle) * y) / depth + 0.5
+    column = n_columns * (np.cos(angle) * x - np.sin(angle) * y) / depth + 0.5 + rng.choice([0, 0.5]) * np.floor(row)
+    shades = rng.uniform(0, 0.8) * rng.normal(size=(8, 8, 3))[np.floor(row).astype(int) % 8, np.floor(column).astype(int) % 8]
+    joints = (np.minimum(row % 1, column % 1) < rng.uniform(0.1, 0.4))[..., None] * rng.normal(0, 1.5, 3)
+    return Image.fromarray(_colors(shades + joints + rng.uniform(0, 0.6) * _field(rng), rng))
