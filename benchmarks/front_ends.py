@@ -7,8 +7,11 @@ A run that the results file already holds is skipped, so the command can be stop
 
 import argparse
 import itertools
+import multiprocessing
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,7 +46,7 @@ def all_tasks(data_dir: str | None) -> dict[str, Task]:
     return (
         SUITE
         | cloned("cartpole", ["color_hard", "video_hard"], 10, data_dir=data_dir)
-        | cloned("walker", ["color_hard", "video_hard"], 10, data_dir=data_dir)
+        | cloned("walker", ["color_hard", "video_hard"], 20, data_dir=data_dir)
         | cloned("car", ["domain_randomize"], 10)
         | cloned("lift", ["test", "objects", "camera", "blur", "lab"], 40)
         | cloned("dots", ["floor", "photo", "light"], 200, n_envs=5)
@@ -96,7 +99,7 @@ def record(model: BaseAlgorithm, task: Task, seed: int) -> dict[str, Any]:
     return {"observations": from_entries(columns, frames[0]), "dones": np.isin(np.arange(len(frames)), ends)}
 
 
-def measure(name: str, task: Task, method: str, seed: int) -> list[dict[str, Any]]:
+def measure(name: str, task: Task, method: str, seed: int, copies: Path | None) -> list[dict[str, Any]]:
     model, make_env, n_envs = load_teacher(name, task), partial(task.make_env, "train"), min(task.n_envs, 5)
     start = time.process_time()
     if method == "recordings":
@@ -105,12 +108,28 @@ def measure(name: str, task: Task, method: str, seed: int) -> list[dict[str, Any
         options = LAST_DEFAULT if method == "last_default" else {}
         model = robustify(model, make_env, n_envs=n_envs, seed=seed, progress_bar=False, **options)
     run = {"task": name, "method": method, "seed": seed, "cpu_seconds": round(time.process_time() - start)}
+    if copies is not None:
+        model.save(copies / f"{name}_{method}_{seed}.zip")
     splits = task.splits()
     splits.setdefault("blur", lambda: VisualShift(make_env(), "blur", 0.5))
     result = evaluate_generalization(model, splits, task.episodes, task.deterministic, n_envs=n_envs, video_length=0)
     return [
         run | {"split": split, "episodes": task.episodes, "return": round(played.mean, 4)} for split, played in result.items()
     ]
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    """Once Miniworld has used OpenGL in a process, MuJoCo's frames in it are noise."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def measure_and_append(args: argparse.Namespace, name: str, method: str, seed: int) -> None:
+    th.set_num_threads(1)
+    source = {"commit": provenance.commit(), "processor": provenance.processor()}
+    with reuse_servers():
+        rows = measure(name, all_tasks(args.data_dir)[name], method, seed, args.copies)
+    provenance.append(args.output, pd.DataFrame(rows), source)
 
 
 def main() -> None:
@@ -120,16 +139,14 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--data-dir", help="DMC-GB's data")
     parser.add_argument("-o", "--output", type=Path, default=Path("front_ends.csv"))
+    parser.add_argument("--copies", type=Path, help="a folder in which to save the agents, for benchmarks/footage.py")
     args = parser.parse_args()
-    th.set_num_threads(1)
-    source, tasks = {"commit": provenance.commit(), "processor": provenance.processor()}, all_tasks(args.data_dir)
     for seed, name, method in itertools.product(args.seeds, args.tasks, args.methods):
         if method == "teacher" and seed != args.seeds[0]:
             continue
         if not provenance.is_recorded(args.output, name, method, seed):
-            provenance.append(args.output, pd.DataFrame(measure(name, tasks[name], method, seed)), source)
+            in_new_process(measure_and_append, args, name, method, seed)
 
 
 if __name__ == "__main__":
-    with reuse_servers():
-        main()
+    main()
