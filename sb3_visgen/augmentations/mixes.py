@@ -9,8 +9,8 @@ from sb3_visgen.checks import as_number, check_choice
 # Kinds of change, each alone or as ``kind=strength``, or a dict of strengths by kind
 Against = str | Sequence[str] | Mapping[str, float]
 
-CHANGES = ("color", "lighting", "background", "clutter", "noise", "camera")
-DEFAULT_CHANGES = {"color": 1.0, "lighting": 1.0, "background": 1.0, "clutter": 1.0, "noise": 1.0}
+CHANGES = ("color", "lighting", "background", "clutter", "noise", "bump", "camera")
+DEFAULT_CHANGES = CHANGES[:-1]
 _DEFAULT = "default"
 _MAX_STRENGTH = 1.3
 
@@ -26,8 +26,13 @@ MILD_CHANGES: dict[str, AugmentationSpec] = {
 }
 
 
-def strengths_of(against: Against) -> dict[str, float]:
-    """The strength of each kind that is asked for. A kind that is named overrides ``default``, in whatever order."""
+def strengths_of(against: Against, aligns: bool = False) -> dict[str, float]:
+    """
+    The strength of each kind that is asked for. A kind that is named overrides ``default``, in whatever order.
+
+    :param aligns: Whether a front end can move the frames back. If not, ``default`` has no bump, which would hide where
+        things are.
+    """
     if isinstance(against, Mapping):
         items: list[Any] = list(against.items())
     else:
@@ -38,7 +43,7 @@ def strengths_of(against: Against) -> dict[str, float]:
         check_choice("change in `against`", kind, (*CHANGES, _DEFAULT))
         strengths[kind] = as_number(f"against[{kind!r}]", strength, high=_MAX_STRENGTH)
     share = strengths.pop(_DEFAULT, 0.0)
-    strengths = {kind: share * strength for kind, strength in DEFAULT_CHANGES.items()} | strengths
+    strengths = {kind: share for kind in DEFAULT_CHANGES if aligns or kind != "bump"} | strengths
     # A checkpoint records the mix as text, in which the usual strength must leave whole numbers whole.
     return {kind: 1 if strength == 1 else strength for kind, strength in strengths.items() if strength}
 
@@ -48,7 +53,7 @@ def promised_changes(against: Against | None, augmentation: AugmentationSpec) ->
     if against is None:
         return set(MILD_CHANGES) if _is_auto(augmentation) else set()
     kinds = set(strengths_of(against))
-    return kinds | {"blur"} if "noise" in kinds else kinds
+    return kinds | {mild for kind, mild in [("noise", "blur"), ("bump", "camera")] if kind in kinds}
 
 
 def _is_auto(augmentation: AugmentationSpec) -> bool:
@@ -73,6 +78,12 @@ def _camera_moves(strength: float) -> list[Any]:
     ]
 
 
+def _bump(strength: float, **options: Any) -> Any:
+    """What a camera that is off by a few centimetres and degrees does to the picture of a table."""
+    limits = {"rotation": 6, "shift": 0.16, "zoom": 0.08, "perspective": 0.04}
+    return {"camera": {name: strength * limit for name, limit in limits.items()} | options}
+
+
 def _flaws(strength: float) -> list[Any]:
     return [_step(name, strength) for name in ("blur", "noise", "jpeg")]
 
@@ -81,6 +92,8 @@ def mix_against(against: Against) -> list[Any]:
     """The spec that gives a sample several of the changes. Surfaces are found before any colour changes."""
     strengths = strengths_of(against)
     steps: list[Any] = []
+    if "bump" in strengths and "camera" not in strengths:
+        steps.append(_bump(strengths["bump"], p=0.35))
     camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
     if camera and background:
         # Only the background tells how far the camera has turned, so it goes only with a small bump.
@@ -106,7 +119,7 @@ def light_mix_against(against: Against) -> list[Any]:
     strengths = strengths_of(against)
     if not strengths:
         raise ValueError(f"`against` needs at least one of {', '.join(CHANGES)}.")
-    color, lighting, background, clutter, noise, camera = (strengths.get(kind, 0.0) for kind in CHANGES)
+    color, lighting, background, clutter, noise, bump, camera = (strengths.get(kind, 0.0) for kind in CHANGES)
     recolor = _step("recolor", color, usual=0.5)
     # Whether each is wanted, the step, and its weight
     choices = [
@@ -116,6 +129,7 @@ def light_mix_against(against: Against) -> list[Any]:
         (background and color, ["background", recolor], background),
         (lighting, _step("lighting", lighting), 1),
         (camera, {"one_of": _camera_moves(camera)}, 5),
+        (bump and not camera, _bump(bump), 2),
         (noise, {"one_of": _flaws(noise)}, 2),
         (clutter, _step("clutter", clutter), 1),
     ]
@@ -124,11 +138,14 @@ def light_mix_against(against: Against) -> list[Any]:
 
 
 def choose_mix(
-    against: Against | None, augmentation: AugmentationSpec, mix: Callable[[Against], list[Any]] = mix_against
+    against: Against | None,
+    augmentation: AugmentationSpec,
+    mix: Callable[[Against], list[Any]] = mix_against,
+    aligns: bool = False,
 ) -> AugmentationSpec:
-    """From the two arguments of those names."""
+    """From the two arguments of those names. For ``aligns``, see :func:`strengths_of`."""
     if _is_auto(augmentation):
-        return mix(_DEFAULT if against is None else against)
+        return mix(strengths_of(_DEFAULT if against is None else against, aligns))
     if against is not None:
         raise ValueError("Pass either `against` or `augmentation`, not both.")
     return augmentation

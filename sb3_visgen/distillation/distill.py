@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -25,7 +26,7 @@ from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
-from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.mix import Mix, suits_alignment
 from sb3_visgen.robust.schedule import choose_recipe
 from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
@@ -60,7 +61,7 @@ def robustify(
     **layout: Unpack[Layout],
 ) -> Any:
     """
-    Return a copy of a trained agent that keeps working when colours, lighting or the background change, or frames blur.
+    Return a copy of a trained agent that keeps working in a new room, light or clutter, and with a bumped camera.
 
     The original is the *teacher*, and is not changed. The copy has the same policy behind a *front end*, a small network that
     learns to repair changed frames and leaves familiar ones as they are. At the end, checks compare the two. If the copy is
@@ -72,8 +73,8 @@ def robustify(
         Never give a test split.
     :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
         ``time_budget`` allows.
-    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise`` and
-        ``camera``, or a dict of their strengths. The default is all but the last, and the word ``default`` stands for those.
+    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise``,
+        ``bump`` and ``camera``, or a dict of their strengths. The default is all but the last, and the word ``default`` stands for those.
     :param augmentation: Your own mix in place of ``against`` (see ``sb3_visgen.augmentations``)
     :param front_end: False retrains the policy itself, as SECANT (https://arxiv.org/abs/2106.09678) does. That takes longer,
         but the copy of a stock model loads without this package. It is the default for a ``student``, and without colour.
@@ -112,17 +113,21 @@ def robustify(
 
     with _undisturbed(teacher, seed), exit_on_sigterm(), files.locked(), ExitStack() as in_use:
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
-        mix = Mix(spec, changes, seed, copy.device, dtype=dtype, repeatable=copy.window > 1)
+        make_mix = partial(Mix, spec, seed=seed, device=copy.device, dtype=dtype, repeatable=copy.window > 1)
+        mix = make_mix(changes)
         if front_end is None:
             front_end = files.choose_front_end(student is None and mix.is_repairable and copy.takes_front_end(mix.spec))
+        aligns = front_end and suits_alignment(mix.spec)
         if front_end:
+            changes = choose_mix(against, augmentation, aligns=aligns)
+            mix = make_mix(changes)
             copy = _with_front_end(copy, mix, seed)
         else:
             copy.check_trainable()
         files.check_room(copy)
         recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
-        defaults = {"augmentation": choose_mix(None, "auto"), "n_states": recipe.n_states}
+        defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
         files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end), defaults)
         monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
         listener = in_use.enter_context(monitor)

@@ -23,7 +23,7 @@ from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import to_tensors
 from sb3_visgen.patching import patch
 from sb3_visgen.robust import Agent, Batch, FrameSource
-from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.mix import Mix, suits_alignment
 from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.schedule import choose_recipe
 from sb3_visgen.robust.seen_sample import keep_seen
@@ -56,7 +56,8 @@ class FrontEndCallback(AttachedCallback):
 
     def __init__(self, against: Against | None, augmentation: AugmentationSpec, layout: dict[str, Any], verbose: int) -> None:
         super().__init__(verbose)
-        self.augmentation, self.layout = choose_mix(against, augmentation), layout
+        choose_mix(against, augmentation)  # It checks them.
+        self.against, self.augmentation, self.layout = against, augmentation, layout
         self._promised = promised_changes(against, augmentation)
         self._frames: RunFrames | None = None
 
@@ -124,7 +125,8 @@ class FrontEndCallback(AttachedCallback):
 
     def _mix(self) -> Mix:
         spec, device = acting_spec(self.model, self.training_env, self.layout), self.model.device
-        return Mix(spec, self.augmentation, self.model.seed or 0, device, dtype=default_dtype(device))
+        changes = choose_mix(self.against, self.augmentation, aligns=suits_alignment(spec))
+        return Mix(spec, changes, self.model.seed or 0, device, dtype=default_dtype(device))
 
     def _train(self, source: FrameSource, mix: Mix) -> None:
         record, teacher = self._record, AlgorithmAgent(self.model)

@@ -17,6 +17,9 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 UNCHANGED = "unchanged"
 # An agreement of 0 is at least this share of the range of actions away from the wanted one.
 _LEAST_BLIND_SHARE = 0.1
+# Frames pass untouched up to the change that spares this share of what the repair costs under mild changes. Sparing the
+# rest would take a far higher threshold, below which a new texture of familiar colours would pass too.
+_SPARED_SHARE = 0.8
 # The threshold of unfamiliarity is set on so many observations for each batch of a measure, so many at a time.
 _KNOWN_PER_BATCH, _KNOWN_AT_ONCE = 256, 64
 
@@ -70,7 +73,7 @@ class Agreement:
         """
         Say up to which change the student's front end leaves a frame as it is.
 
-        That covers the frames of the source, and goes on for as long as the teacher does better without the repair.
+        That covers the frames of the source, and most of the changes under which the teacher does better without the repair.
         """
         site = self._student.front_end
         assert site is not None
@@ -89,7 +92,7 @@ class Agreement:
             ordered, order = changes.sort()
             lost_gain = gains[order].cumsum(0)
             if lost_gain.min() < 0:
-                threshold.copy_(ordered[lost_gain.argmin()])
+                threshold.copy_(ordered[lost_gain <= _SPARED_SHARE * lost_gain.min()][0])
         site.take_as_familiar([trial.observations for trial in trials if trial.kind == UNCHANGED])
 
     def choose_unfamiliar_limits(self) -> None:

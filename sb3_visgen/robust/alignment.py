@@ -4,13 +4,17 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
+from sb3_visgen.augmentations.base import change_rows
 from sb3_visgen.augmentations.geometric import pixel_places
+from sb3_visgen.devices import is_exported
 
 # Each look samples a square of so many pixels.
 _SIDE = 32
 # How far each look reaches from the centre, and how large its corrections are. In training, a moved frame has an
 # invented border that would give its movement away, so the first look keeps to a disc that the border seldom enters.
 _REACH, _STEP = (0.7, 0.9, 0.9), (1.0, 0.3, 0.3)
+# In half sides, which is about a pixel of 64
+_LEAST_MOVE = 0.03
 
 
 def apply_pose(pose: th.Tensor, places: th.Tensor) -> th.Tensor:
@@ -86,7 +90,20 @@ class FrameAlignment(nn.Module):
             pose = poses[-1].detach()
         return poses
 
+    def settled(self, pose: th.Tensor) -> th.Tensor:
+        """No move in place of one that is about as small as its own error, since moving a frame blurs it."""
+        change = pose - self.unmoved
+        size = change[:, 2:].square().sum(1, keepdim=True) + change[:, :2].square().sum(1, keepdim=True) / 2
+        return th.where(size < _LEAST_MOVE**2, self.unmoved, pose)
+
     def undo(self, planes: th.Tensor, pose: th.Tensor, mode: str = "bilinear") -> th.Tensor:
         """Move all channels back. What the moved camera did not see becomes 0."""
-        grid = (apply_pose(pose, self.places) / self.extent).permute(0, 2, 3, 1)
-        return F.grid_sample(planes.float(), grid, mode, "zeros", align_corners=False)
+
+        def move(planes: th.Tensor, pose: th.Tensor) -> th.Tensor:
+            grid = (apply_pose(pose, self.places) / self.extent).permute(0, 2, 3, 1)
+            return F.grid_sample(planes, grid, mode, "zeros", align_corners=False)
+
+        planes = planes.float()
+        if is_exported() or not planes.is_cpu:
+            return move(planes, pose)
+        return change_rows((pose != self.unmoved).any(1), move, (planes, pose), planes)

@@ -17,6 +17,11 @@ from sb3_visgen.observations.spec import ObservationSpec
 _USUAL_PIXELS = 96 * 96
 
 
+def suits_alignment(spec: ObservationSpec) -> bool:
+    """Whether a front end would move all that a camera gives. It sees no image of depth, nor each pixel's statistics."""
+    return all(key in spec.color_images and key not in spec.standardized for key in spec.images)
+
+
 class Mix:
     """
     The augmentations of a run. They get raw pixels, so images are standardised only after them.

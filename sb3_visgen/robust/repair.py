@@ -68,7 +68,10 @@ class FrameRepair(nn.Module):
 
     def pose(self, colors: th.Tensor) -> th.Tensor | None:
         """One for the whole stack, as an error that varied would look like motion. None if it does not align."""
-        return None if self.alignment is None else self.alignment(colors[:, -1])[-1]
+        if self.alignment is None:
+            return None
+        pose = self.alignment(colors[:, -1])[-1]
+        return pose if self.familiar_change is None else self.alignment.settled(pose)
 
     def moved_back(self, frames: th.Tensor, pose: th.Tensor | None, mode: str = "bilinear") -> th.Tensor:
         if self.alignment is None or pose is None:
@@ -109,8 +112,7 @@ class FrameRepair(nn.Module):
     def forward(self, images: th.Tensor) -> th.Tensor:
         colors = self.colors(images)
         pose = self.pose(colors)
-        repaired = self._repair_new(colors) if pose is None else self.repair(self.moved_back(colors, pose))
-        repaired = repaired.clamp(0, 1)
+        repaired = self._repair_new(self.moved_back(colors, pose)).clamp(0, 1)
         self.on_repair(colors, repaired)
         changed = self.with_colors(images, repaired, pose)
         if self.familiar_change is None:
