@@ -24,11 +24,11 @@ from front_ends import all_tasks, load_teacher
 from tasks import TASKS
 
 from sb3_visgen.augmentations.geometric import CameraMove, warp
-from sb3_visgen.diagnosis.camera_offset import camera_offset
 from sb3_visgen.diagnosis.framing import ORIENTATIONS
 from sb3_visgen.diagnosis.slips import find_slips
 from sb3_visgen.envs.procgen.themed import reuse_servers
 from sb3_visgen.observations.pictures import newest_frame
+from sb3_visgen.robust.camera_offset import camera_offset
 
 LOOKS = {
     "collect": ["color_hard", "moving_background"],

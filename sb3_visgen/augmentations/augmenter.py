@@ -41,7 +41,7 @@ class _ImageAugmenter(nn.Module):
         if shape.is_all_color and shape.space.dtype == np.uint8:
             self._dtype = dtype  # Depth and floats may need more than eight bits.
         # Not submodules: whatever state they have must stay out of optimizers and saved weights.
-        self.steps = build(steps, shape.frame_channels, steps[0].rng)
+        self.steps = build(steps, shape.frame_channels, steps[0].rng, key=shape.key)
         if not shape.n_colors:
             self.steps = keep_geometry(self.steps, keep_values=True)
         self._changes_acting = changes_acting(self.steps)

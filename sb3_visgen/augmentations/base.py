@@ -23,11 +23,13 @@ class Setting(NamedTuple):
     :param frame_channels: Of the images there. An augmentation that was given another number than the default keeps it.
     :param rng: Source of all random draws
     :param repeatable: Whether a row's draws must give the same change in any batch
+    :param key: That of the image in the observation
     """
 
     frame_channels: int
     rng: np.random.Generator
     repeatable: bool = False
+    key: str = ""
 
 
 class Augmentation(nn.Module):

@@ -208,10 +208,10 @@ def _create(source: Any, options: Any) -> Augmentation:
 
 
 def build(
-    spec: AugmentationSpec, frame_channels: int, rng: np.random.Generator, repeatable: bool = False
+    spec: AugmentationSpec, frame_channels: int, rng: np.random.Generator, repeatable: bool = False, key: str = ""
 ) -> list[Augmentation]:
     """The steps of a spec, in the :class:`Setting` of these arguments. Each is a copy, as each camera needs its own."""
-    setting = Setting(frame_channels, rng, repeatable)
+    setting = Setting(frame_channels, rng, repeatable, key)
     with th.random.fork_rng([]):  # Constructors seed themselves from torch, which would shift the model's initial weights.
         return [_create(source, options)._copy_for(setting) for source, options in parse_spec(spec)]
 

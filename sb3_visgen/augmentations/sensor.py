@@ -37,8 +37,13 @@ class Blur(_Graded):
         return per_sample(0.025 * self.strength * min(x.shape[3:]) * draws[:, 0]).clamp(min=1e-3)
 
     def transform(self, x: th.Tensor, deviation: th.Tensor) -> th.Tensor:
-        down, across = (_gaussian_weights(length, deviation).to(x.dtype) for length in x.shape[3:])
-        return (down @ x @ across.mT).clamp(0, 1)
+        return blurred(x, deviation)
+
+
+def blurred(x: th.Tensor, deviation: th.Tensor) -> th.Tensor:
+    """Frames in [0, 1] under a Gaussian whose deviation is in pixels, and above 0."""
+    down, across = (_gaussian_weights(length, deviation).to(x.dtype) for length in x.shape[-2:])
+    return (down @ x @ across.mT).clamp(0, 1)
 
 
 def _gaussian_weights(length: int, deviation: th.Tensor) -> th.Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sb3_visgen.augmentations.compose import AUGMENTATIONS
 from sb3_visgen.augmentations.mixes import CHANGES, DEFAULT_CHANGES
-from sb3_visgen.cli.arguments import ANY_AGENT_HELP, add_agent_arguments, find_agent, name_or_yaml
+from sb3_visgen.cli.arguments import ANY_AGENT_HELP, add_agent_arguments, add_footage, find_agent, name_or_yaml
 from sb3_visgen.distillation import robustify
 from sb3_visgen.experiments.robustifying import robustify_agent, save_preview
 
@@ -42,6 +42,7 @@ def run(argv: list[str]) -> None:
         help="recordings in place of an env: .npy or .npz files, videos, photos, folders of those, a replay buffer's .pkl "
         "file, or a Minari dataset's folder",
     )
+    add_footage(parser, "--footage")
     defaults = inspect.signature(robustify).parameters
     for name, kind in _NUMBERS.items():
         parser.add_argument(
@@ -95,7 +96,6 @@ def run(argv: list[str]) -> None:
         print(f"Saved {picture}")
         return
     settings = {name: getattr(args, name) for name in (*_NUMBERS, "augmentation", "against", "front_end")}
-    path = robustify_agent(
-        agent, frames, args.device, settings, args.output, args.overwrite, tensorboard_log=args.tensorboard_log
-    )
+    options = {"footage": args.footage, "tensorboard_log": args.tensorboard_log}
+    path = robustify_agent(agent, frames, args.device, settings, args.output, args.overwrite, **options)
     print(f"Saved {path}")

@@ -10,7 +10,6 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.checks import as_count
-from sb3_visgen.diagnosis.camera_offset import camera_offset
 from sb3_visgen.diagnosis.reference import open_reference
 from sb3_visgen.diagnosis.result import Diagnosis, page_path
 from sb3_visgen.diagnosis.slips import find_slips
@@ -24,6 +23,7 @@ from sb3_visgen.observations.entries import to_entries, to_tensors
 from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.robust import Agent
 from sb3_visgen.robust.agent import as_agent, leave_training_mode
+from sb3_visgen.robust.camera_offset import camera_offset
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.prognosis import prognose

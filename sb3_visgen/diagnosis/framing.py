@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_visgen.diagnosis.layout import (
+from sb3_visgen.robust.scene_layout import (
     ASPECTS,
     CROPS,
     MOST_ZOOM,

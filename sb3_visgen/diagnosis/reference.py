@@ -1,6 +1,5 @@
 """What footage is compared with: the observations that an agent knows."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Agent
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.seen_sample import draw_seen
+from sb3_visgen.robust.seen_sample import gather_seen
 
 # An env is played, or videos are decoded, for so many observations.
 _N_STATES = 2000
@@ -32,10 +31,7 @@ def open_reference(
     if frames is not None:
         copy, options = agent.clone(), SourceOptions(_N_STATES, None, False, None, vec_normalize, dict(layout), seed)
         with open_source(frames, agent, copy, options) as (source, spec):
-            source.connect(copy, Mix(spec, None, seed, agent.device), _N_STATES)
-            source.prepare(math.inf)
-            source.grow(1.0, math.inf, is_training=False)
-            return draw_seen(source, agent.window, seed), spec
+            return gather_seen(source, copy, Mix(spec, None, seed, agent.device), _N_STATES, seed), spec
     known = own_spec(agent, find_statistics(sb3_model(agent), vec_normalize), layout)
     if (seen := agent.seen) is None or known is None:
         raise ValueError(

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from PIL import Image
 
-from sb3_visgen.diagnosis.camera_offset import CameraOffset
 from sb3_visgen.diagnosis.slips import Slip
 from sb3_visgen.diagnosis.verdict import CANNOT_TELL, FINE
 from sb3_visgen.evaluation.page import Block, Heading, Note, Picture, TableBlock, render_block, render_page
 from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.observations.entries import ONLY_KEY
+from sb3_visgen.robust.camera_offset import CameraOffset
 from sb3_visgen.storage.files import write_text
 
 _CAVEAT = "The estimates are calibrated on simulated footage, so make the first real trial with care."

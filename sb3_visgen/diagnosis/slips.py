@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 
 from sb3_visgen.diagnosis.framing import UPRIGHT, View, find_framing, likeness
-from sb3_visgen.diagnosis.layout import MOST_ZOOM, Fit
+from sb3_visgen.robust.scene_layout import MOST_ZOOM, Fit
 
 # How many frames are compared
 _N_SEEN, _N_FOOTAGE = 128, 64

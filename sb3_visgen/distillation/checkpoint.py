@@ -35,10 +35,11 @@ def _load(path: Path) -> dict[str, Any]:
         return pickle.load(file)
 
 
-def has_front_end(save_path: Path) -> bool | None:
-    """Whether the stopped run for that path has one. None if there is no checkpoint that can be read."""
+def stored_parts(save_path: Path) -> tuple[bool, bool] | None:
+    """Whether the stopped run for that path has a front end, and an alignment. None if no checkpoint can be read."""
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
-        return _load(save_path.with_suffix(_SUFFIX))["identity"]["front_end"] == "True"
+        content = _load(save_path.with_suffix(_SUFFIX))
+        return content["identity"]["front_end"] == "True", any(".alignment." in name for name in content["policy"])
     return None
 
 

@@ -19,6 +19,7 @@ from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles
 from sb3_visgen.distillation.monitor import monitoring
 from sb3_visgen.distillation.outcome import describe_failure, report
+from sb3_visgen.distillation.place_mix import place_mix
 from sb3_visgen.distillation.sources import SourceOptions, open_source
 from sb3_visgen.distillation.teacher import TeacherObservation
 from sb3_visgen.evaluation.playing import preserve_training_state
@@ -27,7 +28,7 @@ from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.mix import Mix, suits_alignment
-from sb3_visgen.robust.schedule import choose_recipe
+from sb3_visgen.robust.schedule import choose_recipe, going_on
 from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
@@ -38,6 +39,7 @@ def robustify(
     env: Any,
     gradient_steps: int | None = None,
     *,
+    footage: Any = None,
     against: Against | None = None,
     augmentation: AugmentationSpec = "auto",
     front_end: bool | None = None,
@@ -73,8 +75,11 @@ def robustify(
         Never give a test split.
     :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
         ``time_budget`` allows.
-    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise``,
-        ``bump`` and ``camera``, or a dict of their strengths. The default is all but the last, and the word ``default`` stands for those.
+    :param footage: Frames of the place where the agent is to work, as ``diagnose`` takes them. The front end is fitted to
+        it. If the agent has one already, that goes on for 1,000 updates by default.
+    :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise``, ``bump``
+        and ``camera``, or a dict of their strengths. The default, for which the word ``default`` stands, is all but
+        ``camera``. It has ``bump`` only where a front end can move the frames back.
     :param augmentation: Your own mix in place of ``against`` (see ``sb3_visgen.augmentations``)
     :param front_end: False retrains the policy itself, as SECANT (https://arxiv.org/abs/2106.09678) does. That takes longer,
         but the copy of a stock model loads without this package. It is the default for a ``student``, and without colour.
@@ -102,6 +107,10 @@ def robustify(
     """
     started, teacher = time.monotonic(), as_agent(model)
     changes = choose_mix(against, augmentation)
+    if footage is not None:
+        if front_end is not None and not front_end:
+            raise ValueError("`footage` fits a front end to a place, so it does not go with `front_end=False`.")
+        front_end = True
     dtype = default_dtype(teacher.device) if bfloat16 is None else th.bfloat16 if bfloat16 else th.float32
     settings = Settings(gradient_steps, time_budget, batch_size, learning_rate, clean_share, n_eval_episodes, dtype, seed)
     options = SourceOptions(
@@ -115,20 +124,26 @@ def robustify(
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
         make_mix = partial(Mix, spec, seed=seed, device=copy.device, dtype=dtype, repeatable=copy.window > 1)
         mix = make_mix(changes)
+        stored = files.stored_parts()
         if front_end is None:
-            front_end = files.choose_front_end(student is None and mix.is_repairable and copy.takes_front_end(mix.spec))
-        aligns = front_end and suits_alignment(mix.spec)
+            front_end = stored[0] if stored else student is None and mix.is_repairable and copy.takes_front_end(mix.spec)
+        aligns, place = front_end and (stored[1] if stored else True) and suits_alignment(mix.spec), {}
         if front_end:
-            changes = choose_mix(against, augmentation, aligns=aligns)
-            mix = make_mix(changes)
+            mix.require_repairable()
+            changes = shown = choose_mix(against, augmentation, aligns=aligns)
+            if footage is not None:
+                shown, place["footage"] = place_mix(footage, changes, copy, source, mix, aligns, seed)
+            mix = make_mix(shown)
             copy = _with_front_end(copy, mix, seed)
         else:
             copy.check_trainable()
         files.check_room(copy)
         recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
+        if footage is not None and student is None and teacher.find_front_end() is not None:
+            recipe = going_on(recipe)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
         defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
-        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end), defaults)
+        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end) | place, defaults)
         monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
         listener = in_use.enter_context(monitor)
         with files.saved_if_stopped(source):
@@ -159,7 +174,6 @@ def _own_student(model: Any, teacher: Agent) -> Agent:
 
 
 def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
-    mix.require_repairable()
     with fork_global_rngs(seed):
         return copy.with_front_end(mix.spec, mix.can_align)
 

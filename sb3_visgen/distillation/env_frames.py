@@ -74,12 +74,12 @@ class EnvFrames(FrameSource):
         self._memory: th.Tensor | None = None
         self._masks: dict[str, th.Tensor] = {}
         self._returns: set[float] = set()
-        self._steps = self._collecting()
 
     def connect(self, student: Agent, mix: Mix, n_states: int) -> None:
         self._n_states = self._given_n_states or n_states
         self._student, self._mix = predictor_of(student, self.venv), mix
         self._dataset = Dataset(self.observation_space, self._n_states, self.venv.num_envs, student.window)
+        self._steps = self._collecting()
 
     def sample(self, n: int, window: int) -> Batch:
         return self._dataset.sample(n, self._mix.device)

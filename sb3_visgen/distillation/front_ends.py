@@ -83,6 +83,9 @@ class ExtractorSite(FrontEndSite):
             planes = step.evaluate(planes)
         return planes
 
+    def all_repairs(self) -> list[FrameRepair]:
+        return [repair for extractor in (self._first, *self._others) for repair in extractor.front_ends]
+
     def share(self) -> None:
         for extractor in self._others:
             extractor.front_ends.load_state_dict(self._first.front_ends.state_dict())

@@ -1,5 +1,6 @@
 """Judge a student with no env and no reward: by how well it agrees, on changed images, with its teacher on clean ones."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch as th
@@ -29,7 +30,7 @@ class _Trial(NamedTuple):
 
     kind: str
     observations: Any
-    teacher: th.Tensor
+    rival: th.Tensor
     student: th.Tensor
     # That of the teacher's action in another state
     blind: th.Tensor
@@ -57,13 +58,13 @@ class Agreement:
     def verdicts(self) -> dict[str, Verdict]:
         """The agreement of both agents under each kind, on observations that the source has held out."""
         batches = (self._source.held_out(self._n_windows, self._window) for _ in range(self._n_batches))
-        trials = [trial for batch in batches for trial in self._trials(batch, self._mixes)]
+        trials = [trial for batch in batches for trial in self._trials(batch, self._mixes, self._teacher.outputs)]
         blind = th.cat([trial.blind for trial in trials]).mean()
         if not blind > 0:  # The teacher's action is always zero.
             return {}
         verdicts = {}
         for kind in self._mixes:
-            teacher = th.cat([1 - trial.teacher / blind for trial in trials if trial.kind == kind])
+            teacher = th.cat([1 - trial.rival / blind for trial in trials if trial.kind == kind])
             student = th.cat([1 - trial.student / blind for trial in trials if trial.kind == kind])
             verdicts[kind] = compare_scores(teacher.tolist(), student.tolist())
         return verdicts
@@ -73,7 +74,7 @@ class Agreement:
         """
         Say up to which change the student's front end leaves a frame as it is.
 
-        That covers the frames of the source, and most of the changes under which the teacher does better without the repair.
+        That covers the frames of the source, and most of the changes under which the policy does better without the repair.
         """
         site = self._student.front_end
         assert site is not None
@@ -84,8 +85,15 @@ class Agreement:
             threshold.zero_()
         site.share()
         batches = (self._source.sample(self._n_windows, self._window) for _ in range(self._n_batches))
-        trials = [trial for batch in batches for trial in self._trials(batch, self._mixes | {"training": self._mix})]
-        gains = th.cat([trial.teacher - trial.student for trial in trials]).repeat_interleave(self._window).cpu()
+        mixes = self._mixes | {"training": self._mix}
+
+        def unrepaired(observations: Any, context: Context) -> Outputs:
+            """Not the teacher's, which may have a front end of its own."""
+            with site.bypassed():
+                return self._student.outputs(observations, context)
+
+        trials = [trial for batch in batches for trial in self._trials(batch, mixes, unrepaired)]
+        gains = th.cat([trial.rival - trial.student for trial in trials]).repeat_interleave(self._window).cpu()
         inputs = [site.inputs(trial.observations) for trial in trials]
         for key, threshold in thresholds.items():
             changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs]).cpu()
@@ -103,8 +111,8 @@ class Agreement:
             batches = (self._source.held_out(n_windows, self._window).observations for _ in starts)
             site.choose_unfamiliar_limits(self._mix.as_seen(to_tensors(raw, self._student.device)) for raw in batches)
 
-    def _trials(self, batch: Batch, mixes: dict[str, Mix]) -> list[_Trial]:
-        """Each has a number for each window."""
+    def _trials(self, batch: Batch, mixes: dict[str, Mix], rival: Callable[[Any, Context], Outputs]) -> list[_Trial]:
+        """Each has a number for each window, of the student and of the rival that it is compared with."""
         teacher, student = self._teacher, self._student
         raw, masks = to_tensors(batch.observations, student.device), to_tensors(dict(batch.masks), student.device)
         context = Context(window=self._window) if batch.labels is None else batch.labels.context
@@ -114,20 +122,26 @@ class Agreement:
 
         with th.no_grad(), eval_mode(teacher.network), eval_mode(student.network):
             wanted = teacher.outputs(self._mix.as_seen(raw), context)
-            elsewhere = from_columns({name: column.roll(self._window, 0) for name, column in to_columns(wanted).items()})
-            blind = distance(elsewhere)
-            blind = blind + (self._least_blind_distance(wanted) - blind.mean()).clamp(min=0)
+            blind = blind_distance(teacher, wanted, self._window)
             trials = []
             for kind, mix in mixes.items():
                 seen = mix.changed(raw, masks, self._n_windows, self._window)
-                of_teacher, of_student = (distance(agent.outputs(seen, context)) for agent in (teacher, student))
-                trials.append(_Trial(kind, seen, of_teacher, of_student, blind))
+                of_rival, of_student = (distance(outputs(seen, context)) for outputs in (rival, student.outputs))
+                trials.append(_Trial(kind, seen, of_rival, of_student, blind))
         return trials
 
-    def _least_blind_distance(self, wanted: Outputs) -> float:
-        """A teacher may act almost alike in all states. Differences that are of no consequence must not then look large."""
-        if wanted.action is None:
-            return 2 * _LEAST_BLIND_SHARE  # Two policies are at most 2 apart.
-        bounds = self._teacher.action_bounds()
-        sizes = wanted.action.abs().mean(0) if bounds is None else bounds[1].clamp(max=1)
-        return _LEAST_BLIND_SHARE * sizes.sum().item()
+
+def blind_distance(agent: Agent, wanted: Outputs, window: int) -> th.Tensor:
+    """
+    For each window, how far the agent's actions are from those in another.
+
+    It may act almost alike in all states. Differences that are of no consequence must not then look large.
+    """
+    elsewhere = from_columns({name: column.roll(window, 0) for name, column in to_columns(wanted).items()})
+    distances = action_distance(wanted, elsewhere).view(-1, window).mean(1)
+    if wanted.action is None:
+        widest = 2.0  # Between two policies
+    else:
+        bounds = agent.action_bounds()
+        widest = (wanted.action.abs().mean(0) if bounds is None else bounds[1].clamp(max=1)).sum().item()
+    return distances + (_LEAST_BLIND_SHARE * widest - distances.mean()).clamp(min=0)

@@ -1,6 +1,7 @@
 """Repair every colour image of an observation before an agent sees it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch as th
@@ -9,6 +10,7 @@ from torch import nn
 from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import patch
 from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.unfamiliarity import choose_limits, highest, measure, require_limits, score
 
@@ -67,6 +69,18 @@ class FrontEndSite:
     def cropped(self, key: str, planes: th.Tensor) -> th.Tensor:
         """The part of an image's planes that its network gets."""
         return planes
+
+    @contextmanager
+    def bypassed(self) -> Iterator[None]:
+        """In this block, the policy gets its frames as they are."""
+        with ExitStack() as stack:
+            for repair in self.all_repairs():
+                stack.enter_context(patch(repair, "forward", lambda images: images))
+            yield
+
+    def all_repairs(self) -> list[FrameRepair]:
+        """These networks, and any copies of them that the agent has."""
+        return list(self.repairs.values())
 
     @th.no_grad()
     def take_as_familiar(self, batches: Sequence[Any]) -> None:

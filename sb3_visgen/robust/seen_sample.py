@@ -1,6 +1,7 @@
 """A few observations of the training place, which stay with an agent so that footage can be compared with them."""
 
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ def draw_seen(source: Any, window: int, seed: int) -> Any:
     with fork_global_rngs(seed):
         batch = source.held_out(max(_N_OBSERVATIONS // window, _MIN_RUNS), window).observations
     return map_entries(lambda entry: entry.cpu().numpy() if isinstance(entry, th.Tensor) else np.asarray(entry), batch)
+
+
+def gather_seen(source: Any, agent: Any, mix: Any, n_states: int, seed: int) -> Any:
+    """As :func:`draw_seen`, from a source that no training has used. If it grows, it does so to about ``n_states``."""
+    source.connect(agent, mix, n_states)
+    source.prepare(math.inf)
+    source.grow(1.0, math.inf, is_training=False)
+    return draw_seen(source, agent.window, seed)
 
 
 def keep_seen(model: Any, source: Any, window: int, seed: int) -> None:

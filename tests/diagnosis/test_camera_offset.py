@@ -2,7 +2,7 @@ import pytest
 import torch as th
 
 from sb3_visgen.augmentations.geometric import CameraMove, warp
-from sb3_visgen.diagnosis.camera_offset import CameraOffset, camera_offset
+from sb3_visgen.robust.camera_offset import CameraOffset, camera_offset
 from tests.diagnosis.scenes import OTHER_COLORS, table, travelling
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_visgen.diagnosis.layout import CROPS, NEAR, firmness, layout, refine, search, thumbnails
+from sb3_visgen.robust.scene_layout import CROPS, NEAR, firmness, layout, refine, search, thumbnails
 
 _LEAST_SCORE, _LEAST_FIRMNESS = 0.45, 0.12
 

@@ -1,0 +1,116 @@
+"""Show training frames as they would look in a place of which there is footage."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch as th
+
+from sb3_visgen.augmentations.background import Background, Search
+from sb3_visgen.augmentations.base import Setting, per_sample
+from sb3_visgen.augmentations.compose import Compose
+from sb3_visgen.augmentations.geometric import Camera, CameraMove
+from sb3_visgen.augmentations.sensor import blurred
+from sb3_visgen.devices import to_device
+
+# The share of samples that show the place. The others keep the agent fit for other places.
+_PLACE_SHARE = 0.8
+# How the task's own objects vary, and how often: if the footage shows them in their known colours, and if it does not
+_OBJECT_CHANGES = [{"recolor": {"p": 0.6}}, {"lighting": {"p": 0.6}}]
+_KNOWN_COLORS_P, _NEW_COLORS_P = 0.2, 0.9
+
+
+class View(NamedTuple):
+    """
+    What one camera shows of the place.
+
+    :param backdrops: Its frames without the task's objects, as bytes of (frames, colours, height, width)
+    :param has_known_colors: Whether those objects have the colours of training
+    :param blur: The deviation in pixels that makes frames of training as blurred as the place's
+    :param shift: How far the scene has moved right and down, as shares of the sides
+    :param turn: Clockwise, in radians
+    :param zoom: How many times as large things are
+    """
+
+    backdrops: th.Tensor
+    has_known_colors: bool
+    blur: float
+    shift: tuple[float, float] = (0.0, 0.0)
+    turn: float = 0.0
+    zoom: float = 1.0
+
+    @property
+    def has_moved(self) -> bool:
+        return (self.shift, self.turn, self.zoom) != ((0, 0), 0, 1)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "View":
+        """Each camera gets copies of all augmentations, which can share the frames."""
+        return self
+
+
+class _PlaceCamera(Camera):
+    """Move the image as the place's camera is moved, give or take the error of that estimate."""
+
+    def __init__(self, views: Mapping[str, View]) -> None:
+        super().__init__(rotation=1, shift=0.01, zoom=0.02, perspective=0.02)
+        self._views, self._key = views, ""
+
+    def _adopt(self, setting: Setting) -> None:
+        super()._adopt(setting)
+        self._key = setting.key
+
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> CameraMove:
+        view = self._views.get(self._key)
+        if view is None or not view.has_moved:
+            return super().parameters_from(th.full_like(draws, 0.5), x)
+        angle, zoom, shift, tilt = super().parameters_from(draws, x)
+        return CameraMove(angle - view.turn, zoom * view.zoom, shift + shift.new_tensor(view.shift), tilt)
+
+
+class _PlaceBackground(Background):
+    """Replace all of the background by a frame of the place, pixel for pixel."""
+
+    def __init__(self, views: Mapping[str, View]) -> None:
+        super().__init__()
+        self._views, self._key = views, ""
+        self.objects = Compose(_OBJECT_CHANGES)
+        self.n_draws += 1 + self.objects.n_draws
+
+    def _adopt(self, setting: Setting) -> None:
+        super()._adopt(setting)
+        self._key = setting.key
+        if self._key in self._views:
+            self.objects.p = _KNOWN_COLORS_P if self._views[self._key].has_known_colors else _NEW_COLORS_P
+
+    def _find(self, x: th.Tensor, search: Search, mask: th.Tensor | None) -> th.Tensor:
+        surfaces = search.surfaces._replace(takes_several=th.ones_like(search.surfaces.takes_several))
+        return super()._find(x, search._replace(surfaces=surfaces), mask)
+
+    def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
+        if self._key not in self._views:
+            return images
+        view, sizes = self._views[self._key], [1 + self.objects.n_draws, 1, 1]
+        object_draws, frame, sharpness = draws[:, : sum(sizes)].split(sizes, dim=1)
+        weights = self.find(images, draws, mask)
+        first = (frame * len(view.backdrops)).long().cpu()
+        frames = to_device(view.backdrops[(first + th.arange(weights.shape[1])) % len(view.backdrops)], images.device)
+
+        def blur(x: th.Tensor) -> th.Tensor:
+            """By more or less than the estimate, which a smooth background can mislead."""
+            return blurred(x, per_sample(to_device(view.blur * (1.4 - 1.3 * sharpness), x.device))) if view.blur else x
+
+        def paste(x: th.Tensor) -> th.Tensor:
+            return (blur(x * (1 - weights)) + blur(weights) * frames.to(x.dtype) / 255).clamp(0, 1)
+
+        return self._on_colors(self.objects(images, object_draws), paste)
+
+
+def with_place(usual: Any, views: Mapping[str, View], aligns: bool) -> list[Any]:
+    """
+    The spec that shows most samples in the place, and gives the others the usual changes.
+
+    :param views: By the key of each camera that was filmed
+    :param aligns: Whether a front end can move the frames back
+    """
+    moves = [_PlaceCamera(views)] if aligns and any(view.has_moved for view in views.values()) else []
+    choices = [Compose(usual), Compose([*moves, _PlaceBackground(views)])]
+    return [{"one_of": {"augmentations": choices, "weights": [1 - _PLACE_SHARE, _PLACE_SHARE]}}]
