@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
+from sb3_visgen.devices import rehearsing_capture
 from sb3_visgen.export.network import Arrays, Network
 from sb3_visgen.patching import patch
 from sb3_visgen.robust.onnx_graph import require_onnx
@@ -110,7 +111,8 @@ class _Unreadable(th.Tensor):
 
 def _trace(network: Network, example: Tensors) -> Any:
     # Tracing keeps the branch that the example takes, and the check's inputs may never take another.
-    network(*(tensor.as_subclass(_Unreadable) for tensor in example))
+    with rehearsing_capture():  # As in the file, a front end takes no shortcuts.
+        network(*(tensor.as_subclass(_Unreadable) for tensor in example))
     return th.jit.trace(network, example, check_trace=False)
 
 

@@ -131,6 +131,29 @@ def test_the_last_output_can_be_the_score_of_unfamiliarity(kind, suffix, run, tm
     np.testing.assert_allclose(scores, unfamiliarity(robust, images), rtol=1e-3)
 
 
+@pytest.mark.parametrize(("kind", "suffix"), [("sb3", ".pt"), ("module", ".pt"), ("module", ".pt2"), ("module", ".onnx")])
+def test_a_file_moves_some_frames_back_and_leaves_others_as_its_agent_does(kind, suffix, run, tmp_path):
+    th.manual_seed(0)
+    robust = robustify(Net() if kind == "module" else PPO("CnnPolicy", NoiseEnv()), frames(), **QUICK)
+    (repair,) = robust.front_end.repairs if kind == "module" else robust.policy.features_extractor.front_ends
+    for look in repair.alignment.looks:
+        th.nn.init.zeros_(look[-1].weight), th.nn.init.zeros_(look[-1].bias)
+    with th.no_grad():  # Blank frames stay, and others move.
+        look[-1].weight.normal_(0, 0.2)
+        look[-1].bias.copy_(-look(th.zeros(1, 3, 32, 32))[0])
+    images = FRAMES.copy()
+    images[0] = 0
+    is_moved = (repair.pose(th.tensor(images)[:, None] / 255) != repair.alignment.unmoved).any(1)
+    assert not is_moved[0] and is_moved[1:].all()
+
+    result = export_agent(robust, tmp_path / f"agent{suffix}", unfamiliarity=True)
+    ((name, (_, dtype)),) = result.inputs.items()
+    first, *_, scores = run(result.path, **{name: images.astype(dtype)})
+    wanted = robust(th.tensor(images)).detach() if kind == "module" else robust.predict(images, deterministic=True)[0]
+    np.testing.assert_allclose(first, wanted, atol=1e-4)
+    np.testing.assert_allclose(scores, unfamiliarity(robust, images), rtol=1e-3)
+
+
 def test_the_score_repairs_no_frame_again_and_is_checked(monkeypatch, tmp_path):
     robust = robustify(Net(), frames(), **QUICK)
     paths = [export_agent(robust, tmp_path / f"{wanted}.pt2", unfamiliarity=wanted).path for wanted in (False, True)]
