@@ -23,7 +23,7 @@ from sb3_visgen.methods.attachment import AttachedCallback
 from sb3_visgen.observations.entries import to_tensors
 from sb3_visgen.patching import patch
 from sb3_visgen.robust import Agent, Batch, FrameSource
-from sb3_visgen.robust.mix import Mix, suits_alignment
+from sb3_visgen.robust.mix import Mix, front_end_mix
 from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.schedule import choose_recipe
 from sb3_visgen.robust.seen_sample import keep_seen
@@ -125,8 +125,8 @@ class FrontEndCallback(AttachedCallback):
 
     def _mix(self) -> Mix:
         spec, device = acting_spec(self.model, self.training_env, self.layout), self.model.device
-        changes = choose_mix(self.against, self.augmentation, aligns=suits_alignment(spec))
-        return Mix(spec, changes, self.model.seed or 0, device, dtype=default_dtype(device))
+        seed, dtype = self.model.seed or 0, default_dtype(device)
+        return front_end_mix(self.against, self.augmentation, spec, seed=seed, device=device, dtype=dtype)
 
     def _train(self, source: FrameSource, mix: Mix) -> None:
         record, teacher = self._record, AlgorithmAgent(self.model)

@@ -25,7 +25,7 @@ from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Batch
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.front_end import FrontEndSite
-from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.mix import Mix, front_end_mix
 
 _N_VERSIONS, _CELLS_PER_ROW, _HEIGHT = 7, 6, 128
 
@@ -88,10 +88,9 @@ def preview_augmentation(
     :param layout: Options that describe the observation (see ``docs/observations.md``)
     :return: The picture, which shows in a notebook and has ``save``
     """
-    spec = choose_mix(against, augmentation)
-    if not spec:
+    if not choose_mix(against, augmentation):
         raise ValueError("There is no augmentation to show.")
-    make_mix = partial(Mix, augmentation=spec, seed=seed, device=th.device("cpu"), may_crop=True)
+    make_mix = partial(front_end_mix, against, augmentation, seed=seed, device=th.device("cpu"), may_crop=True)
     with fork_global_rngs(seed):
         mix, batches = shown_frames(
             env, model, make_mix, vec_normalize, check_layout(layout), as_count("n_frames", n_frames), seed
@@ -156,7 +155,7 @@ def preview_repair(
     if (site := agent.find_front_end()) is None:
         raise ValueError("This agent has no front end, so it repairs nothing. Pass what `robustify` returns with one.")
     layout = {} if agent.known_spec is None else agent.known_spec.options()
-    make_mix = partial(Mix, augmentation=spec, seed=seed, device=agent.device)
+    make_mix = partial(front_end_mix, against, augmentation, seed=seed, device=agent.device)
     with fork_global_rngs(seed), eval_mode(agent.network), th.no_grad():
         mix, batches = shown_frames(env, model, make_mix, vec_normalize, layout, as_count("n_frames", n_frames), seed)
         agent.connect(mix.spec)

@@ -11,6 +11,7 @@ from sb3_visgen.augmentations import Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.compose import AugmentationSpec, parts_of
 from sb3_visgen.augmentations.labels import ImageLabels
+from sb3_visgen.augmentations.mixes import Against, choose_mix
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
 
@@ -87,3 +88,8 @@ class Mix:
         if n_rows < count_rows(raw):
             changed = {key: th.cat([x, to_entries(raw)[key][n_rows:].to(x.dtype)]) for key, x in changed.items()}
         return self.as_seen(from_entries(changed, raw))
+
+
+def front_end_mix(against: Against | None, augmentation: AugmentationSpec, spec: ObservationSpec, **options: Any) -> Mix:
+    """The one on which a new front end is trained, for the two arguments of those names."""
+    return Mix(spec, choose_mix(against, augmentation, aligns=suits_alignment(spec)), **options)

@@ -1,5 +1,7 @@
 """The previews for any frames and any agent."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch as th
@@ -67,6 +69,16 @@ def test_an_agent_that_crops_shows_its_crop(rows):
     recordings = frames(shape=(3, 44, 44))
     robust = robustify(pixel_model(DrQv2, augmentation={"crop": {"size": 22}}), recordings, front_end=True, **QUICK)
     assert np.array_equal(preview_repair(robust, recordings)[0][0][1], recordings[0, :, 11:33, 11:33].transpose(1, 2, 0))
+
+
+@pytest.mark.parametrize(("has_depth", "against"), [(False, None), (True, None), (False, "default")])
+def test_the_default_mix_is_that_of_robustify(has_depth, against, rows):
+    recordings = {"rgb": FRAMES} | ({"depth": FRAMES[:, :1] / 9} if has_depth else {})
+    robust = robustify(lambda images: images["rgb"].mean((2, 3)), recordings, **QUICK)
+    assert (robust.front_end.repairs[0].alignment is None) == has_depth
+    kinds = ["color", "lighting", "background", "clutter", "noise", *([] if has_depth else ["bump"])]
+    for draw in (preview_augmentation, partial(preview_repair, robust)):
+        np.testing.assert_equal(draw(recordings, against=against), draw(recordings, against=kinds))
 
 
 def test_the_picture_and_an_agent_without_a_front_end():
