@@ -21,7 +21,8 @@ _NUMBERS = {
     "seed": int,
 }
 _HELP = {
-    "gradient_steps": "default: 4000, or 10000 with --no-front-end, or as many as --time-budget allows",
+    "gradient_steps": "default: 4000, or 10000 with --no-front-end, or 1000 to fit a robust agent to --footage, or as many as "
+    "--time-budget allows",
     "n_states": "observations to keep (default: 6000, or 20000 with --no-front-end)",
     "time_budget": "seconds for the whole command's work",
     "n_eval_episodes": "of each check, or 0 for none (default: enough to see a fall of 5%%)",
@@ -86,6 +87,8 @@ def run(argv: list[str]) -> None:
 
     if args.frames and (args.env or args.env_kwargs or args.wrappers):
         parser.error("--frames takes the place of an env, so it goes without --env, its arguments and --wrappers")
+    if args.footage and (args.preview or args.preview_repair):
+        parser.error("a preview takes no --footage. To draw the frames of a place, pass it as --frames")
     agent = find_agent(args, any_kind=True)
     if not (args.frames or args.env or agent.env_id):
         raise ValueError(f"{args.agent} is not in a run folder, so name its environment with --env, or pass --frames.")

@@ -15,6 +15,7 @@ from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.runs.other_agents import OtherAgent
 from sb3_visgen.experiments.runs.progress import RobustifyProgress
+from sb3_visgen.observations.entries import map_entries
 from sb3_visgen.storage.files import atomic_write, sole_writer
 
 # An env's id and its arguments, or the paths of recordings
@@ -81,6 +82,8 @@ def robustify_agent(
             settings["wrappers"] = agent.wrappers
         if isinstance(frames, list):
             settings["frames"] = list(map(str, frames))
+        if footage := options.get("footage"):
+            settings["footage"] = map_entries(lambda paths: list(map(str, paths)), footage)
         try:
             if is_run:
                 with Manifest.editing(target.output) as manifest:

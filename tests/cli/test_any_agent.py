@@ -74,6 +74,18 @@ def test_a_run_from_recordings(tmp_path):
     assert Path("preview.png").is_file()
     assert json.loads(Path(f"{folder}_robust", "robustify.json").read_text())["frames"] == ["collect.npy"]
 
+    np.save("lab.npy", frames(shape=(48, 48, 3), seed=1))
+    general = {file: file.read_bytes() for file in Path(f"{folder}_robust").rglob("*.zip")}
+    run("robustify", f"{folder}_robust", "--footage", "lab.npy", *QUICK)
+    assert general and all(file.read_bytes() == content for file, content in general.items())
+    assert json.loads(Path(f"{folder}_robust_robust", "robustify.json").read_text())["footage"] == ["lab.npy"]
+
+
+def test_a_preview_takes_no_footage(capsys):
+    with pytest.raises(SystemExit):
+        run("robustify", "agent.pt", "--frames", "frames.npy", "--footage", "frames.npy", "--preview", "preview.png")
+    assert "pass it as --frames" in capsys.readouterr().err
+
 
 def test_only_an_earlier_copy_is_replaced_and_a_plain_module_needs_an_example():
     for name in ("agent.pt", "other.pt"):
