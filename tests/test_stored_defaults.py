@@ -127,6 +127,20 @@ def test_an_old_default_agrees_with_no_other_setting(change, tmp_path):
         robustify_still(tmp_path, None, **{"front_end": True} | change)
 
 
+def test_a_run_of_the_first_release_had_no_footage(tmp_path):
+    unpack(DEFAULTS / "front_end.partial.xz", tmp_path)
+    with pytest.raises(ValueError, match=r"footage \(not set\)"):
+        robustify_still(tmp_path, None, footage=np.stack([StillEnv.image] * 20), n_states=20_000)
+
+
+@pytest.mark.parametrize("bump", [0, 1])
+def test_a_stopped_run_goes_on_with_or_without_an_alignment_as_it_began(bump, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        robustify_still(tmp_path, Watcher(last=3), against={"default": 1, "bump": bump}, n_states=40)
+    robust = robustify_still(tmp_path, watcher := Watcher(), n_states=40)
+    assert watcher.updates[0] == 4 and (robust.policy.features_extractor.front_ends[0].alignment is not None) == bump
+
+
 def test_the_old_defaults_may_be_spelled_out(tmp_path):
     unpack(DEFAULTS / "plain.partial.xz", tmp_path)
     call = dict(against=["color", "lighting", "background"], n_states=20_000, front_end=False)

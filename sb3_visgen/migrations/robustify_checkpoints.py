@@ -53,8 +53,8 @@ def _upgrade_labels(labels: dict[str, th.Tensor], teacher: Any) -> None:
 
 
 def _upgrade_identity(stored: dict[str, str], given: dict[str, str], defaults: dict[str, str]) -> dict[str, str]:
-    """A setting that was not recorded is taken to be the same, and an old default agrees with today's."""
-    stored = given | stored
+    """A setting that was not recorded is taken to be the same, and an old default agrees with today's. No run had footage."""
+    stored = {name: value for name, value in given.items() if name != "footage"} | stored
     for name, old_default in settings_as_text(_OLD_DEFAULTS).items():
         if stored.get(name) == old_default and given.get(name) == defaults[name]:
             stored[name] = given[name]
