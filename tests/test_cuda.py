@@ -16,6 +16,7 @@ from sb3_visgen import DrQ, DrQv2, NetRandPPO, NetRandSAC, robustify
 from sb3_visgen.augmentations.compose import build
 from sb3_visgen.augmentations.mixes import CHANGES
 from sb3_visgen.evaluation import analysis
+from tests.distillation.test_footage import BUMPED, SEEN
 from tests.support.cnsn_formulas import OPTIONS, literal, make_layer, outputs_and_gradients
 from tests.support.models import (
     ACTIONS,
@@ -101,6 +102,14 @@ def test_robustify(algo, front_end):
     robust = robustify(model, model.env, 10, against=CHANGES, front_end=front_end, **QUICK)
     assert not same_weights(model.policy, robust.policy)
     assert_trains(robust)
+
+
+def test_robustify_with_footage():
+    model = make(PPO)
+    robust = robustify(model, SEEN, 10, **QUICK | {"n_eval_episodes": 0})
+    fitted = robustify(robust, SEEN, 10, footage=BUMPED, **QUICK | {"n_eval_episodes": 0})
+    assert not same_weights(robust.policy, fitted.policy)
+    assert_trains(fitted)
 
 
 @pytest.mark.filterwarnings("ignore:The (check|seen return)")

@@ -1,13 +1,13 @@
 """Show training frames as they would look in a place of which there is footage."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch as th
 
 from sb3_visgen.augmentations.background import Background, Search
 from sb3_visgen.augmentations.base import Setting, per_sample
-from sb3_visgen.augmentations.compose import Compose
+from sb3_visgen.augmentations.compose import Compose, OneOf
 from sb3_visgen.augmentations.geometric import Camera, CameraMove
 from sb3_visgen.augmentations.sensor import blurred
 from sb3_visgen.devices import to_device
@@ -104,13 +104,26 @@ class _PlaceBackground(Background):
         return self._on_colors(self.objects(images, object_draws), paste)
 
 
-def with_place(usual: Any, views: Mapping[str, View], aligns: bool) -> list[Any]:
+class _UsualOrPlace(OneOf):
+    """A camera that was not filmed is in the new place too, so all its samples get the usual changes."""
+
+    def __init__(self, usual: Compose, place: Compose, unfilmed: Collection[str]) -> None:
+        super().__init__([usual, place], [1 - _PLACE_SHARE, _PLACE_SHARE], rng=usual.rng)
+        self._unfilmed = unfilmed
+
+    def _adopt(self, setting: Setting) -> None:
+        super()._adopt(setting)
+        if setting.key in self._unfilmed:
+            self._edges = [0.0, 1.0, 1.0]
+
+
+def with_place(usual: Any, views: Mapping[str, View], aligns: bool, unfilmed: Collection[str] = ()) -> list[Any]:
     """
     The spec that shows most samples in the place, and gives the others the usual changes.
 
     :param views: By the key of each camera that was filmed
     :param aligns: Whether a front end can move the frames back
+    :param unfilmed: The keys of the other cameras
     """
     moves = [_PlaceCamera(views)] if aligns and any(view.has_moved for view in views.values()) else []
-    choices = [Compose(usual), Compose([*moves, _PlaceBackground(views)])]
-    return [{"one_of": {"augmentations": choices, "weights": [1 - _PLACE_SHARE, _PLACE_SHARE]}}]
+    return [_UsualOrPlace(Compose(usual), Compose([*moves, _PlaceBackground(views)]), unfilmed)]

@@ -28,7 +28,7 @@ from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.mix import Mix, suits_alignment
-from sb3_visgen.robust.schedule import choose_recipe, going_on
+from sb3_visgen.robust.schedule import Recipe, choose_recipe, going_on
 from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
@@ -76,7 +76,7 @@ def robustify(
     :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
         ``time_budget`` allows.
     :param footage: Frames of the place where the agent is to work, as ``diagnose`` takes them. The front end is fitted to
-        it. If the agent has one already, that goes on for 1,000 updates by default.
+        it. If the agent has one already, that goes on for 1,000 updates by default, unless it must learn to align.
     :param against: The changes to withstand, of ``color``, ``lighting``, ``background``, ``clutter``, ``noise``, ``bump``
         and ``camera``, or a dict of their strengths. The default, for which the word ``default`` stands, is all but
         ``camera``. It has ``bump`` only where a front end can move the frames back.
@@ -138,9 +138,7 @@ def robustify(
         else:
             copy.check_trainable()
         files.check_room(copy)
-        recipe = choose_recipe(front_end, student is None, mix.can_align, teacher.has_gradient)
-        if footage is not None and student is None and teacher.find_front_end() is not None:
-            recipe = going_on(recipe)
+        recipe = _recipe(teacher, copy, mix, student is None, footage is not None)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
         defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
         files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end) | place, defaults)
@@ -176,6 +174,14 @@ def _own_student(model: Any, teacher: Agent) -> Agent:
 def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
     with fork_global_rngs(seed):
         return copy.with_front_end(mix.spec, mix.can_align)
+
+
+def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, has_footage: bool) -> Recipe:
+    """An alignment must get to know a place even if nothing moves there. A new one needs all the usual updates."""
+    if copy.front_end is None or not has_footage:
+        return choose_recipe(copy.front_end is not None, frozen, mix.can_align, teacher.has_gradient)
+    recipe, before = choose_recipe(True, frozen, copy.front_end.aligns, teacher.has_gradient), teacher.find_front_end()
+    return going_on(recipe) if frozen and before is not None and before.aligns == copy.front_end.aligns else recipe
 
 
 def _identity(

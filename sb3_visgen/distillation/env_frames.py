@@ -79,7 +79,7 @@ class EnvFrames(FrameSource):
         self._n_states = self._given_n_states or n_states
         self._student, self._mix = predictor_of(student, self.venv), mix
         self._dataset = Dataset(self.observation_space, self._n_states, self.venv.num_envs, student.window)
-        self._steps = self._collecting()
+        self._steps, self._memory = self._collecting(), None
 
     def sample(self, n: int, window: int) -> Batch:
         return self._dataset.sample(n, self._mix.device)

@@ -34,5 +34,5 @@ def place_mix(
         if len(frames) < _MIN_FRAMES:
             raise ValueError(f"The footage is too short: at least {_MIN_FRAMES} frames are needed, and it has {len(frames)}.")
         views[key] = view_of(unit_frames(to_entries(seen)[key], mix.spec.images[key]), frames)
-        digest.update((255 * frames).round().byte().numpy().tobytes())
-    return with_place(usual, views, aligns), digest.hexdigest()[:16]
+        digest.update(key.encode() + (255 * frames).round().byte().numpy().tobytes())
+    return with_place(usual, views, aligns, mix.spec.color_images.keys() - views.keys()), digest.hexdigest()[:16]

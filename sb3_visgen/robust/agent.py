@@ -187,7 +187,7 @@ class _BehindFrontEnd(Agent):
     def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
         """The new front end takes the place of the old one, and starts from its weights."""
         old = self.model.front_end
-        behind = self._agent.with_front_end(spec, align or any(repair.alignment is not None for repair in old.repairs))
+        behind = self._agent.with_front_end(spec, align or self.find_front_end().aligns)
         behind.model.front_end.load_state_dict(old.state_dict(), strict=False)
         return behind
 

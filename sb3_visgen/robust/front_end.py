@@ -62,6 +62,10 @@ class FrontEndSite:
     def __init__(self, repairs: Mapping[str, Any]) -> None:
         self.repairs: Mapping[str, FrameRepair] = repairs
 
+    @property
+    def aligns(self) -> bool:
+        return any(repair.alignment is not None for repair in self.repairs.values())
+
     def inputs(self, observations: Any) -> dict[str, th.Tensor]:
         """What the networks get, by key, when the agent gets these observations."""
         return {key: entry.float() for key, entry in to_entries(observations).items()}
