@@ -3,7 +3,7 @@ import pytest
 import torch as th
 from PIL import Image
 
-from sb3_visgen.augmentations import Background, Overlay, pictures
+from sb3_visgen.augmentations import Background, Overlay, pictures, textures
 
 
 @pytest.fixture
@@ -32,3 +32,18 @@ def test_a_missing_folder_is_found_when_training_is_prepared(kind, tmp_path):
     augmentation = kind(tmp_path / "absent")
     with pytest.raises((ValueError, FileNotFoundError), match="absent"):
         augmentation.prepare()
+
+
+def repetition(image):
+    """The share of a picture's edges that its strongest wave makes up, of those with at least four crests."""
+    grey = np.asarray(image, float).mean(2)
+    crests = np.hypot(*np.meshgrid(*[np.fft.fftfreq(len(grey), 1 / len(grey))] * 2))
+    power = (crests * np.abs(np.fft.fft2(grey * np.outer(*[np.hanning(len(grey))] * 2))))[crests >= 4] ** 2
+    return power.max() / power.sum()
+
+
+def test_some_of_the_generated_backgrounds_repeat_a_pattern():
+    rng, painters = np.random.default_rng(0), pictures._COLLECTIONS["backgrounds"][1]
+    scores = {paint: np.median([repetition(paint(rng)) for _ in range(15)]) for paint in painters}
+    del scores[textures.clouds]  # They are made of waves.
+    assert scores.pop(textures.tiles) > 1.5 * max(scores.values())

@@ -8,12 +8,13 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_visgen import FrontEndExtractor, evaluate_generalization, robustify
+from sb3_visgen import FrontEndExtractor, RobustTrainingCallback, evaluate_generalization, robustify
+from sb3_visgen.augmentations import Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.alignment import FrameAlignment, _chain, apply_pose, pixel_places
-from tests.support.models import NoiseEnv, noise_envs
+from tests.support.models import IMAGE, NoiseEnv, noise_envs
 
 QUICK = dict(front_end=True, batch_size=16, n_states=40, n_eval_episodes=0, progress_bar=False)
 
@@ -101,7 +102,7 @@ def test_it_learns_the_roll_of_a_real_camera_and_the_copy_acts_as_if_it_had_not_
 
 @pytest.mark.slow
 def test_a_front_end_gains_an_alignment_when_asked_and_then_keeps_it():
-    plain = robustify(PPO("CnnPolicy", NoiseEnv(), n_steps=8, batch_size=8), NoiseEnv(), 2, **QUICK)
+    plain = robustify(PPO("CnnPolicy", NoiseEnv(), n_steps=8, batch_size=8), NoiseEnv(), 2, against="color", **QUICK)
     assert alignment_of(plain) is None
     untrained = robustify(plain, NoiseEnv(), 2, against="camera", learning_rate=0, **QUICK)
     weights = untrained.policy.state_dict()
@@ -112,8 +113,26 @@ def test_a_front_end_gains_an_alignment_when_asked_and_then_keeps_it():
     th.testing.assert_close(alignment_of(later).state_dict(), alignment_of(aligned).state_dict())
 
 
-def test_images_with_statistics_for_each_pixel_are_not_aligned():
+@pytest.mark.parametrize("against", [None, "camera"])
+def test_images_with_statistics_for_each_pixel_are_not_aligned(against):
     env = VecNormalize(noise_envs())
     options = dict(normalize_images=False)
     model = PPO("CnnPolicy", env, n_steps=8, batch_size=8, policy_kwargs=options)
-    assert alignment_of(robustify(model, env, 2, against="camera", **QUICK)) is None
+    assert alignment_of(robustify(model, env, 2, against=against, **QUICK)) is None
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("train", ["robustify", "callback"])
+@pytest.mark.parametrize(("front_end", "has_depth"), [(True, False), (True, True), (False, False)])
+def test_by_default_frames_are_bumped_only_for_a_front_end_that_can_move_all_back(train, front_end, has_depth, monkeypatch):
+    moves, transform = [], Camera.transform
+    monkeypatch.setattr(Camera, "transform", lambda self, *args: moves.append(self.shift) or transform(self, *args))
+    monkeypatch.setattr("sb3_visgen.robust.agreement.Agreement.verdicts", lambda self: {})
+    space = spaces.Dict({"rgb": IMAGE} | ({"depth": spaces.Box(0, 9, (1, 36, 36))} if has_depth else {}))
+    model = PPO("MultiInputPolicy", NoiseEnv(space), n_steps=16, batch_size=16, n_epochs=2, seed=0)
+    if train == "robustify":
+        model = robustify(model, NoiseEnv(space), 4, **QUICK | {"front_end": front_end})
+    else:
+        model.learn(16, RobustTrainingCallback() if front_end else RobustTrainingCallback(warmup=None))
+    assert (0.16 in moves) == (front_end and not has_depth)
+    assert not front_end or (alignment_of(model) is None) == has_depth

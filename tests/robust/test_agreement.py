@@ -53,3 +53,37 @@ def test_a_student_that_is_frail_under_one_kind_of_change_is_behind_under_that_o
 
 def test_a_slight_difference_from_a_teacher_that_hardly_varies_is_no_fall():
     assert verdicts(lambda images: 1e-4 * mean(images), lambda images: 1e-3 * mean(images))["unchanged"].copy > 0.95
+
+
+class Grey(Shades):
+    def sample(self, n, window):
+        return Batch(th.full((n, 3, 16, 16), 0.3))
+
+
+def painting(shade, read=mean):
+    """An agent whose front end paints every frame in one shade."""
+    agent = as_agent(Meter(read)).with_front_end(ObservationSpec.infer(Shades.observation_space), align=False)
+    agent.model.front_end.repairs[0].repair = lambda colors: th.full_like(colors, shade)
+    return agent
+
+
+def threshold(teacher, student, monkeypatch):
+    """Half of the frames that are tried are unchanged, and the others are up to 0.6 brighter."""
+    th.manual_seed(0)
+    monkeypatch.setattr("sb3_visgen.robust.agreement.MILD_CHANGES", {})
+    spec = ObservationSpec.infer(Shades.observation_space)
+    mix = Mix(spec, lambda images: images + 0.6 * th.rand(len(images), 1, 1, 1), 0, th.device("cpu"))
+    Agreement(teacher, student, Grey(), mix, 8, 64, seed=0).choose_familiar_change()
+    return student.model.front_end.repairs[0].familiar_change.item()
+
+
+def test_changed_frames_are_still_repaired_if_the_teacher_has_a_slightly_better_front_end(monkeypatch):
+    assert threshold(painting(0.3), painting(0.29), monkeypatch) < 0.03
+
+
+def test_frames_pass_up_to_the_change_that_spares_most_of_what_a_harmful_repair_costs(monkeypatch):
+    def is_dark(images):
+        return (mean(images) < 0.28).float()
+
+    # Four fifths of all frames are at most 0.36 brighter than the source's.
+    assert threshold(as_agent(Meter(is_dark)), painting(0.25, is_dark), monkeypatch) == pytest.approx(0.41, abs=0.05)

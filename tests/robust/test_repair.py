@@ -47,3 +47,16 @@ def test_a_stack_is_left_exactly_as_it_is_if_no_frame_would_change_much(align):
     repair.familiar_change.fill_(changes.sort().values[2:4].mean().item())
     is_familiar = (changes < repair.familiar_change).view(-1, 1, 1, 1)
     assert is_familiar.sum() == 3 and th.equal(repair(stacks), th.where(is_familiar, stacks, repaired))
+
+
+@pytest.mark.parametrize("keep_familiar", [False, True])
+def test_a_moved_stack_is_put_back_and_one_that_has_hardly_moved_is_untouched(keep_familiar):
+    repair, stacks = FrameRepair(STACK, scaled=True, align=True, keep_familiar=keep_familiar), th.rand(4, 9, 16, 16)
+    # No move, two pixels to the right, a sixth of a pixel, and a turn of one degree
+    poses = th.tensor([[1, 0, 0, 0], [1, 0, 0.25, 0], [1, 0, 0.02, 0], [1, 0.017, 0, 0]])
+    repair.repair, repair.alignment.forward = lambda colors: colors, lambda colors: [poses]
+    given = th.stack([stacks[0], stacks[1].roll(2, 2), *stacks[2:]])
+    shown = repair(given)
+    th.testing.assert_close(shown[1, :, :, :14], stacks[1, :, :, :14], atol=1e-5, rtol=0)
+    # Front ends of the first release keep no frame as it is, and make every move.
+    assert [th.equal(*pair) for pair in zip(shown, given, strict=True)] == [True, False, keep_familiar, keep_familiar]
