@@ -17,15 +17,24 @@ MARKED = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end of table -->)", r
 
 Rows = list[list[str]]
 
-TASKS = {
+SUITE = {
+    "collect": "Collect",
+    "catch": "Catch",
+    "coinrun": "CoinRun-Small",
+    "continuous": "Collect, continuous (SAC)",
+    "doom": "Doom",
+    "room": "Room",
+}
+TASKS = SUITE | {
     "cartpole": "DMC cartpole swingup",
-    "cup": "DMC ball_in_cup catch",
     "walker": "DMC walker walk",
     "car": "CarRacing",
-    "collect": "Collect",
-    "coinrun": "CoinRun-Small",
+    "lift": "Lift",
+    "dots": "Dots",
+    "maze": "Maze",
 }
-SWEEPS = {"catch": "Catch", "continuous": "Collect, continuous"}
+SWEEPS = SUITE | {"continuous": "Collect, continuous"}
+OTHER_COPIES = {"recordings": "From recordings", "last_default": "Without a front end"}
 HEADLINES = {
     ("cartpole", "video_hard"): "DMC cartpole, with videos behind it",
     ("catch", "moving_background"): "Catch, a built-in game, with a moving background",
@@ -51,17 +60,20 @@ METHODS = {
     "rad": " with RAD",
     "soda": " with SODA",
 }
-SUITE = {
-    "collect": "Collect",
-    "catch": "Catch",
-    "coinrun": "CoinRun-Small",
-    "continuous": "Collect, continuous (SAC)",
-    "doom": "Doom",
-    "room": "Room",
-}
 BARE_LINES = {"cnsn": "CNSN", "netrand": "Network Randomization"}
 BLIND = {"blind": "A blind player", "random": "Random actions"}
 ENCODERS = {"plain": "Plain", "cnsn": "With CNSN as published", "cnsn_reduced": "With CNSN, `p=0.25` and `batch_norm=False`"}
+# Each row of the table of slips, and a pattern for the names of its cases
+SLIPS = {
+    "Swapped red and blue": "red and blue$",
+    "A flipped or turned picture": "flipped|mirrored|transposed|turned",
+    "Both of those": "red and blue, ",
+    "Another crop or aspect": ".*(?:squeezed|crop)",
+    "Black bars": "black bars",
+    "Swapped cameras": "swapped cameras",
+    "A frozen feed": "frozen",
+    "All slips": "(?!clean)",
+}
 
 
 def read(name: str) -> pd.DataFrame:
@@ -86,25 +98,13 @@ def where(data: pd.DataFrame, **values: str | float) -> pd.DataFrame:
     return data[(data[list(values)] == pd.Series(values)).all(axis=1)]
 
 
-def robust_copies() -> Rows:
-    data, rows = read("robust_copies"), [["Task", "Minutes", "Split", "Teacher", "Copy", "Kept"]]
-    for task, title in TASKS.items():
-        teacher, copies = (where(data, task=task, method=method) for method in ("teacher", "stock"))
-        seen = where(teacher, split="train")["score"].mean()
-        for split, runs in copies.groupby("split", sort=False):
-            start = [title, str(runs["budget"].max() // 60)] if split == "train" else ["", ""]
-            rows.append(
-                [*start, f"`{split}`", score(where(teacher, split=split)), score(runs), f"{runs['score'].mean() / seen:.0%}"]
-            )
-    return rows
-
-
 def read_front_ends() -> pd.DataFrame:
-    """The default copies. ``kept`` is a share of the teacher's seen return."""
+    """The tasks that have a default copy. ``kept`` is a share of the teacher's seen return."""
     data = pd.read_csv(DATA / "front_ends.csv")
-    seen = where(data, method="teacher", split="train").set_index("task")["return"]
-    digits = data["task"].map({"cartpole": 0, "coinrun": 1, "doom": 1}).fillna(2).astype(int)
-    return data.assign(score=data["return"], percent=False, digits=digits, kept=data["return"] / data["task"].map(seen))
+    data = data[data["task"].isin(where(data, method="env")["task"])]
+    seen = data["task"].map(where(data, method="teacher", split="train").set_index("task")["return"])
+    digits = seen.map(lambda value: 0 if value >= 100 else 1 if value >= 2 else 2)
+    return data.assign(score=data["return"], percent=False, digits=digits, kept=data["return"] / seen)
 
 
 def on_new_looks(data: pd.DataFrame) -> pd.DataFrame:
@@ -112,13 +112,33 @@ def on_new_looks(data: pd.DataFrame) -> pd.DataFrame:
 
 
 def front_ends() -> Rows:
-    data, rows = read_front_ends(), [["Task", "Seconds", "Split", "Teacher", "Copy", "Kept", "From recordings"]]
-    for task, title in (SUITE | {"cartpole": TASKS["cartpole"]}).items():
+    """A copy that was not made leaves its cells empty. A task that has no title is an error."""
+    data, rows = read_front_ends(), [["Task", "Seconds", "Split", "Teacher", "Copy", "Kept", *OTHER_COPIES.values()]]
+    for task in sorted(data["task"].unique(), key=list(TASKS).index):
         for split, runs in where(data, task=task, method="env").groupby("split", sort=False):
-            teacher, recorded = (score(where(data, task=task, method=m, split=split)) for m in ("teacher", "recordings"))
-            start = [title, f"{runs['cpu_seconds'].mean():.0f}"] if split == "train" else ["", ""]
-            rows.append([*start, f"`{split}`", teacher, score(runs), f"{runs['kept'].mean():.0%}", recorded])
+            teacher, *others = (score(where(data, task=task, method=m, split=split)) for m in ("teacher", *OTHER_COPIES))
+            start = [TASKS[task], f"{runs['cpu_seconds'].mean():.0f}"] if split == "train" else ["", ""]
+            rows.append([*start, f"`{split}`", teacher, score(runs), f"{runs['kept'].mean():.0%}", *others])
     return rows
+
+
+def slips() -> Rows:
+    def counts(title: str, cases: pd.DataFrame, hits: pd.Series) -> list[str]:
+        parts = cases["look"] == "train", cases["look"] != "train", ~cases["tuned_on"]
+        return [title, *(f"{hits[part].sum()} of {part.sum()}" for part in parts)]
+
+    data = pd.read_csv(DATA / "slips.csv")
+    rows = [["What was named", "In the seen look", "In new looks", "On the held-out tasks, in all looks"]]
+    for title, pattern in SLIPS.items():
+        cases = data[data["case"].str.match(pattern)]
+        rows.append(counts(title, cases, cases["named"]))
+    slipped, clean = (data[data["case"].str.startswith("clean") == is_clean] for is_clean in (False, True))
+    return [
+        *rows,
+        counts("All slips, with the right remedy", slipped, slipped["exact"]),
+        counts("A wrong slip, in footage that has another", slipped, slipped["wrong"] > 0),
+        counts("A slip in clean footage", clean, clean["wrong"] > 0),
+    ]
 
 
 def headline() -> Rows:
@@ -177,7 +197,7 @@ def costs(*names: str) -> Rows:
                 seen, steps = (runs[key].mean() / plain[key].mean() for key in ("score", "steps_to_90"))
                 n_short = runs["steps_to_90"].isna().sum()
                 learning = f"Not reached by {n_short}" if n_short else f"{steps:.2f}×"
-                rows.append([(TASKS | SWEEPS)[name], title, str(len(seeds)), f"{seen:.0%}", learning])
+                rows.append([SWEEPS[name], title, str(len(seeds)), f"{seen:.0%}", learning])
     return rows
 
 
@@ -292,8 +312,8 @@ def speed(section: str, name: str = "speed") -> Rows:
 TABLES: dict[str, Callable[..., Rows]] = {
     table.__name__: table
     for table in (
-        robust_copies,
         front_ends,
+        slips,
         headline,
         sweep,
         ranking,

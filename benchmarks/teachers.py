@@ -1,5 +1,5 @@
 """
-Make the stock PPO pixel agents that benchmarks/robust_copies.py and front_ends.py start from.
+Make the stock PPO pixel agents that benchmarks/front_ends.py starts from.
 
 Collect and CoinRun are learned from pixels. On the other tasks that takes a day on a CPU, so the agent is cloned, on
 clean frames only, from an expert that reads the simulator's state: SAC on DMC, and a script on the rest.
