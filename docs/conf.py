@@ -29,7 +29,7 @@ html_copy_source = False
 
 SIDEBAR = {
     "Start": "tutorial",
-    "How-to guides": "own_env choosing evaluation observations diagnosis deployment zoo sweeps long_runs extending",
+    "How-to guides": "own_env choosing evaluation observations deployment diagnosis export zoo sweeps long_runs extending",
     "Methods": "robustify any_agent robust_training cnsn network_randomization off_policy extractors",
     "Research": "results claims benchmarks papers differences citing",
     "Reference": "api speed limits changelog contributing",
