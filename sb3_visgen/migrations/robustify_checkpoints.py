@@ -73,7 +73,7 @@ def _upgrade_front_ends(weights: dict[str, th.Tensor]) -> None:
         if match := _FRONT_END_WEIGHT.fullmatch(key):
             extractor, image, name = match.groups()
             weights[key] = first.setdefault((image, name), weights[key])
-            weights.setdefault(f"{extractor}.front_ends.{image}.familiar_change", th.zeros(()))
+            weights.setdefault(f"{extractor}.front_ends.{image}.familiar_change", th.zeros(2))
             weights.setdefault(f"{extractor}.front_ends.{image}.unfamiliar_limits", th.zeros(3))
 
 

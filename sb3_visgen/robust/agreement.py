@@ -20,7 +20,7 @@ UNCHANGED = "unchanged"
 _LEAST_BLIND_SHARE = 0.1
 # Frames pass untouched up to the change that spares this share of what the repair costs under mild changes. Sparing the
 # rest would take a far higher threshold, below which a new texture of familiar colours would pass too.
-_SPARED_SHARE = 0.8
+_SPARED_SHARE, _LEAST_CHANGE = 0.8, 1e-4
 # The threshold of unfamiliarity is set on so many observations for each batch of a measure, so many at a time.
 _KNOWN_PER_BATCH, _KNOWN_AT_ONCE = 256, 64
 
@@ -94,14 +94,15 @@ class Agreement:
 
         trials = [trial for batch in batches for trial in self._trials(batch, mixes, unrepaired)]
         gains = th.cat([trial.rival - trial.student for trial in trials]).repeat_interleave(self._window).cpu()
+        site.take_as_familiar([trial.observations for trial in trials if trial.kind == UNCHANGED])
         inputs = [site.inputs(trial.observations) for trial in trials]
         for key, threshold in thresholds.items():
-            changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs]).cpu()
-            ordered, order = changes.sort()
+            changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs])
+            ordered, order = (changes / threshold.clamp_(min=_LEAST_CHANGE)).amax(1).cpu().sort()
             lost_gain = gains[order].cumsum(0)
             if lost_gain.min() < 0:
-                threshold.copy_(ordered[lost_gain <= _SPARED_SHARE * lost_gain.min()][0])
-        site.take_as_familiar([trial.observations for trial in trials if trial.kind == UNCHANGED])
+                threshold.mul_(max(float(ordered[lost_gain <= _SPARED_SHARE * lost_gain.min()][0]), 1))
+        site.share()
 
     def choose_unfamiliar_limits(self) -> None:
         """Set the threshold of unfamiliarity of the student's front end, if it trains one, on held-out observations."""

@@ -93,7 +93,7 @@ class FrontEndSite:
         for key, repair in self.repairs.items():
             if repair.familiar_change is not None:
                 changes = th.cat([repair.change(entries[key]) for entries in inputs])
-                repair.familiar_change.clamp_(min=_FAMILIAR_MARGIN * changes.quantile(_FAMILIAR_SHARE))
+                repair.familiar_change.clamp_(min=_FAMILIAR_MARGIN * changes.quantile(_FAMILIAR_SHARE, dim=0))
         self.share()
 
     @th.no_grad()

@@ -16,6 +16,8 @@ from sb3_visgen.observations.entries import count_rows, from_entries, take_rows,
 from sb3_visgen.observations.spec import ObservationSpec
 
 _USUAL_PIXELS = 96 * 96
+# Of the samples that a step of the camera would move, a repair gets this share moved.
+_MOVED_SHARE = 0.2
 
 
 def suits_alignment(spec: ObservationSpec) -> bool:
@@ -69,6 +71,14 @@ class Mix:
         """The number of observations that cost as much as ``n`` of the usual size, and at least one."""
         pixels = max((image.height * image.width for image in self.spec.images.values()), default=1)
         return max(int(n * min(_USUAL_PIXELS / pixels, 1)), 1)
+
+    def draws_for_repair(self, n: int, repeat: int = 1) -> list[th.Tensor]:
+        """As the augmenter's, with fewer moves of the camera. A frame that has been moved back is too blurred to teach much."""
+        draws = self.augmenter.sample(n, repeat)
+        for step, step_draws in zip(self.augmenter.augmentations, draws, strict=True):
+            if isinstance(step, Camera) and self.can_align:
+                step_draws[:, 0] /= _MOVED_SHARE
+        return draws
 
     def as_seen(self, raw: Any) -> Any:
         """What the agent gets of a batch. Sources give all entries but the images in its units already."""

@@ -12,6 +12,8 @@ from sb3_visgen.migrations.objects import upgrade_repair
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 
+_PATCHES_PER_SIDE = 8
+
 
 class FrameRepair(nn.Module):
     """
@@ -20,7 +22,7 @@ class FrameRepair(nn.Module):
     :param shape: The image
     :param scaled: Whether it has been through SB3's preprocessing
     :param align: Also undo a turn, shift or zoom of the camera, before the repair
-    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``
+    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``, in both measures
     """
 
     familiar_change: th.Tensor | None
@@ -43,7 +45,7 @@ class FrameRepair(nn.Module):
         self.up = nn.ConvTranspose2d(32, 16, 2, 2)
         self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
         self.alignment = FrameAlignment(n, *self._size) if align else None
-        self.register_buffer("familiar_change", th.zeros(()) if keep_familiar else None)
+        self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
 
     def reset_parameters(self) -> None:
@@ -105,9 +107,9 @@ class FrameRepair(nn.Module):
         """Each call of the module passes here with its frames and what :meth:`repaired` gives, for an export to overhear."""
 
     def change(self, images: th.Tensor) -> th.Tensor:
-        """For each stack, the :func:`_change` of the frame that the repair would change the most."""
+        """The :func:`_change` that the repair would make to each stack."""
         colors = self.colors(images)
-        return _change(colors, self.repaired(colors)).flatten()
+        return _change(colors, self.repaired(colors))
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         colors = self.colors(images)
@@ -117,7 +119,7 @@ class FrameRepair(nn.Module):
         changed = self.with_colors(images, repaired, pose)
         if self.familiar_change is None:
             return changed
-        is_familiar = _change(colors, repaired) < self.familiar_change
+        is_familiar = (_change(colors, repaired) - self.familiar_change).amax(1) < 0
         return th.where(is_familiar.reshape(-1, *[1] * (images.dim() - 1)), images, changed)
 
     def _repair_new(self, colors: th.Tensor) -> th.Tensor:
@@ -144,5 +146,12 @@ class FrameRepair(nn.Module):
 
 
 def _change(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
-    """The root mean square difference, of the frame of each stack that has the largest."""
-    return (repaired - colors).square().mean((2, 3, 4)).amax(1).sqrt()
+    """
+    The root mean square difference of the pixels, and that of patches, as (batch, 2). A stack has those of its worst frame.
+
+    The repair smooths a fine pattern even in a known frame. That would hide a new colour, but cancels within a patch.
+    """
+    pixels = (repaired - colors).flatten(0, 1)
+    patches = F.avg_pool2d(pixels, max(int(min(colors.shape[-2:])) // _PATCHES_PER_SIDE, 1))
+    squares = th.stack([x.square().mean((1, 2, 3)) for x in (pixels, patches)], dim=1)
+    return squares.reshape(-1, colors.shape[1], 2).amax(1).sqrt()

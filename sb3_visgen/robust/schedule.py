@@ -63,7 +63,7 @@ class Recipe(NamedTuple):
         return all(stage.update is not Updates.imitate for stage in self.main)
 
 
-_ALIGN = Stage("alignment", Updates.align, 0.2, 3.0)
+_ALIGN = Stage("alignment", Updates.align, 0.125, 3.0)
 _IMITATE = Stage("robustify", Updates.imitate, 1.0, 1.0, filled=0.85)
 _EASING_OFF = [
     Stage("easing off", Updates.imitate, 0.1, 0.2, augmented, filled)

@@ -53,7 +53,8 @@ class Updates:
 
     def align(self, clean_share: float) -> th.Tensor:
         """Train each look of the alignment to say where the pixels of the newest frames have gone."""
-        (raw, masks, _), draws = self._sample_for_front_end()
+        raw, masks, _ = self._sample(self._n_front_end_windows)
+        draws = self._mix.augmenter.sample(count_rows(raw))
         changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
         origins = self._mix.labels.origins(draws, self._device)
         loss = th.zeros((), device=self._device)
@@ -70,7 +71,8 @@ class Updates:
 
     def repair(self, clean_share: float) -> th.Tensor:
         """Train the front end to restore the pixels of the newest frames."""
-        batch, draws = self._sample_for_front_end()
+        batch = self._sample(self._n_front_end_windows)
+        draws = self._mix.draws_for_repair(count_rows(batch.observations))
         return self._restore(batch, draws, clean_share, 1, slice(-1, None))[0]
 
     def guide(self, clean_share: float) -> th.Tensor:
@@ -79,7 +81,7 @@ class Updates:
         n_windows = max(self._n_front_end_windows // n_frames, 2)
         batch = self._sample(n_windows)
         labels = self._labels(batch)
-        draws = self._mix.augmenter.sample(n_windows, self._window)
+        draws = self._mix.draws_for_repair(n_windows, self._window)
         pixel_loss, repaired = self._restore(batch, draws, clean_share, self._window, slice(None))
         with self._showing(repaired), self._student.in_precision(self._dtype):
             outputs = self._student.outputs(self._mix.as_seen(batch.observations), labels.context)
@@ -152,11 +154,6 @@ class Updates:
             return batch.labels
         with th.no_grad():
             return self._teacher.outputs(self._mix.as_seen(batch.observations), Context(window=self._window))
-
-    def _sample_for_front_end(self) -> tuple[Batch, list[th.Tensor]]:
-        """A batch, and each augmentation's draws for it."""
-        batch = self._sample(self._n_front_end_windows)
-        return batch, self._mix.augmenter.sample(count_rows(batch.observations))
 
     def _front_end_inputs(self, raw: Any) -> dict[str, th.Tensor]:
         return self._site.inputs(self._mix.as_seen(raw))
