@@ -1,9 +1,8 @@
 """SB3's policies and algorithms as agents."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch as th
@@ -25,6 +24,7 @@ from sb3_visgen.patching import patch
 from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, Context, Outputs, register_agent
 from sb3_visgen.robust.front_end import FrontEndSite
+from sb3_visgen.robust.precision import computing_in
 
 _RECURRENT_WINDOW = 16
 _KNOWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "sb3_visgen.")
@@ -59,14 +59,7 @@ class PolicyAgent(Agent):
     @contextmanager
     def in_precision(self, dtype: th.dtype) -> Iterator[None]:
         """Only the extractors change, as they do most of the work, and the heads decide between close values."""
-
-        def run(forward: Callable[[Any], th.Tensor], observations: Any) -> th.Tensor:
-            with th.autocast(self.device.type, th.bfloat16, enabled=dtype == th.bfloat16):
-                return forward(observations).float()
-
-        with ExitStack() as stack:
-            for extractor in outermost_extractors(self.network):
-                stack.enter_context(patch(extractor, "forward", partial(run, extractor.forward)))
+        with computing_in(dtype, outermost_extractors(self.network), self.device), ExitStack() as stack:
             for module in self.network.modules():
                 if type(module) is NatureCNN:  # Other networks may `view` their maps, which that format does not allow.
                     stack.enter_context(module.register_forward_pre_hook(_to_channels_last))

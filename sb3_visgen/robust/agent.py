@@ -184,6 +184,9 @@ class _BehindFrontEnd(Agent):
     def action_bounds(self) -> tuple[th.Tensor, th.Tensor] | None:
         return self._agent.action_bounds()
 
+    def in_precision(self, dtype: th.dtype) -> AbstractContextManager[Any]:
+        return self._agent.in_precision(dtype)
+
     def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
         """The new front end takes the place of the old one, and starts from its weights."""
         old = self.model.front_end

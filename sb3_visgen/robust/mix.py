@@ -73,7 +73,7 @@ class Mix:
         return max(int(n * min(_USUAL_PIXELS / pixels, 1)), 1)
 
     def draws_for_repair(self, n: int, repeat: int = 1) -> list[th.Tensor]:
-        """As the augmenter's, with fewer moves of the camera. A frame that has been moved back is too blurred to teach much."""
+        """As the augmenter's, with fewer moves of the camera. A frame that was moved back is blurred, and teaches less."""
         draws = self.augmenter.sample(n, repeat)
         for step, step_draws in zip(self.augmenter.augmentations, draws, strict=True):
             if isinstance(step, Camera) and self.can_align:

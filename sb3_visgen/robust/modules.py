@@ -1,5 +1,6 @@
 """A plain PyTorch module as an agent."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch as th
@@ -10,6 +11,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.agent import Agent, leave_training_mode, register_agent
 from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.precision import computing_in
 from sb3_visgen.robust.probe import probe_gradient
 from sb3_visgen.robust.results import read_result
 
@@ -44,6 +46,10 @@ class ModuleAgent(Agent):
         # As copies, since a module may scale its input in place.
         floats = map_entries(lambda entry: entry.to(th.float32, copy=True), observations)
         return read_result(self.model(floats), count_rows(observations), self.device)
+
+    def in_precision(self, dtype: th.dtype) -> AbstractContextManager[Any]:
+        """Only the convolutions change, as nothing is known of the rest."""
+        return computing_in(dtype, [module for module in self.model.modules() if type(module) is nn.Conv2d], self.device)
 
     def connect(self, spec: ObservationSpec) -> None:
         self.has_gradient = probe_gradient(self, spec, "module")

@@ -22,7 +22,7 @@ class FrameRepair(nn.Module):
     :param shape: The image
     :param scaled: Whether it has been through SB3's preprocessing
     :param align: Also undo a turn, shift or zoom of the camera, before the repair
-    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``, in both measures
+    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``
     """
 
     familiar_change: th.Tensor | None

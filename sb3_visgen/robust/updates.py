@@ -80,7 +80,8 @@ class Updates:
         n_frames = max(repair.shape.n_frames for repair in self._site.repairs.values())
         n_windows = max(self._n_front_end_windows // n_frames, 2)
         batch = self._sample(n_windows)
-        labels = self._labels(batch)
+        with self._teacher.in_precision(self._dtype):
+            labels = self._labels(batch)
         draws = self._mix.draws_for_repair(n_windows, self._window)
         pixel_loss, repaired = self._restore(batch, draws, clean_share, self._window, slice(None))
         with self._showing(repaired), self._student.in_precision(self._dtype):
