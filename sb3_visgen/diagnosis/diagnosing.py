@@ -27,10 +27,11 @@ from sb3_visgen.robust.camera_offset import camera_offset
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.prognosis import prognose
+from sb3_visgen.robust.symptoms import find_symptoms
 from sb3_visgen.storage.files import check_writable
 
 # The observations of the footage on which the agent acts, those that are shown, and those that are scored at once
-_N_JUDGED, _N_SHOWN, _N_AT_ONCE = 320, 6, 32
+_N_JUDGED, _N_SHOWN, _N_AT_ONCE = 192, 6, 32
 
 
 def diagnose(
@@ -58,7 +59,7 @@ def diagnose(
     :param frame_skip: How many frames of the footage pass in one step of the agent
     :param vec_normalize: As in ``robustify``
     :param save_path: Save a page with the verdict and some frames there. Its name must end in ``.html``.
-    :param seed: Seed of the measures
+    :param seed: Seed of the observations that are drawn from ``seen``
     :param verbose: Print the result
     :param layout: Options that describe the observation (see ``docs/observations.md``). By default, the agent's.
     :return: The verdict and what it rests on
@@ -73,7 +74,8 @@ def diagnose(
         place = open_place(footage, spec, known, frame_skip=frame_skip)
         agent.connect(spec)
         agent.front_end, mix = site, Mix(spec, None, seed, agent.device)
-        prognosis = prognose(agent, spec, known, place.spread(_N_JUDGED, agent.window), seed)
+        symptoms = find_symptoms(agent, spec, known, place.spread(_N_JUDGED, agent.window))
+        prognosis = prognose(symptoms)
         unfamiliar = _unfamiliar_share(agent, site, mix, known, place)
         picture = preview_footage(site, mix, known, place.spread(_N_SHOWN), list(place.frames))
         frames = {key: unit_frames(to_entries(known)[key], image) for key, image in spec.color_images.items()}
@@ -90,6 +92,7 @@ def diagnose(
         kept_range=(prognosis.robust.low, prognosis.robust.high),
         unfamiliar=unfamiliar,
         slips=slips,
+        symptoms=symptoms,
         camera=camera,
         borrowed=[*map(repr, place.borrowed), *(f"the depth of {key!r}" for key in place.borrowed_depth)],
         n_observations=len(place.episodes),

@@ -13,6 +13,7 @@ from sb3_visgen.evaluation.page import Block, Heading, Note, Picture, TableBlock
 from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.observations.entries import ONLY_KEY
 from sb3_visgen.robust.camera_offset import CameraOffset
+from sb3_visgen.robust.symptoms import Symptoms
 from sb3_visgen.storage.files import write_text
 
 _CAVEAT = "The estimates are calibrated on simulated footage, so make the first real trial with care."
@@ -46,6 +47,7 @@ class Diagnosis:
     :param kept_range: The lowest and the highest that this is likely to be
     :param unfamiliar: The share of the frames that differ from those of training
     :param slips: The faults between the camera and the agent, in the order in which to mend them
+    :param symptoms: The measures that the estimates rest on
     :param camera: For each camera that was filmed, by key, how far it is off, or None if that cannot be told
     :param borrowed: What the footage lacks, and was taken from seen observations
     :param n_observations: How many of the footage were judged
@@ -60,6 +62,7 @@ class Diagnosis:
     kept_range: tuple[float, float]
     unfamiliar: float
     slips: list[Slip]
+    symptoms: Symptoms
     camera: dict[str, CameraOffset | None]
     borrowed: list[str]
     n_observations: int

@@ -82,6 +82,15 @@ class FrontEndSite:
                 stack.enter_context(patch(repair, "forward", lambda images: images))
             yield
 
+    @contextmanager
+    def showing(self, images: Mapping[str, th.Tensor]) -> Iterator[None]:
+        """In this block, the networks of those keys give those images, whatever they get."""
+        with ExitStack() as stack:
+            for repair in self.all_repairs():
+                if repair.shape.key in images:
+                    stack.enter_context(patch(repair, "forward", lambda _, image=images[repair.shape.key]: image))
+            yield
+
     def all_repairs(self) -> list[FrameRepair]:
         """These networks, and any copies of them that the agent has."""
         return list(self.repairs.values())

@@ -48,8 +48,8 @@ def _color_numbers(frames: th.Tensor) -> th.Tensor:
     return (steps * _N_STEPS ** th.arange(frames.shape[1])[:, None, None]).sum(1, keepdim=True)
 
 
-def _object_colors(seen: th.Tensor, footage: th.Tensor) -> tuple[th.Tensor, bool]:
-    """The pixels of the footage that have a colour of the task's objects, and whether they are about as many as they were."""
+def _object_colors(seen: th.Tensor, footage: th.Tensor) -> tuple[th.Tensor, float]:
+    """The pixels of the footage that have a colour of the task's objects, and the share of those objects that they are."""
     known, filmed = _color_numbers(seen), _color_numbers(footage)
     moving = known[_usualness(seen) < _MOVING]
     counts = [x.flatten().bincount(minlength=_N_STEPS ** seen.shape[1]) for x in (known, moving, filmed)]
@@ -59,7 +59,12 @@ def _object_colors(seen: th.Tensor, footage: th.Tensor) -> tuple[th.Tensor, bool
     vividness = seen.amax(1, keepdim=True) - seen.amin(1, keepdim=True) + 0.01
     weights = known.flatten().bincount(vividness.flatten() ** 2, len(is_theirs))[is_theirs]
     found = (in_footage / in_training)[is_theirs].clamp(max=1)
-    return is_theirs[filmed], bool(weights @ found >= _KNOWN_COLORS_SHARE * weights.sum())
+    return is_theirs[filmed], float(weights @ found / weights.sum()) if is_theirs.any() else 1.0
+
+
+def share_of_objects(seen: th.Tensor, frames: th.Tensor) -> float:
+    """How much of the colours of the task's objects the frames have, where training has 1."""
+    return _object_colors(seen, frames)[1]
 
 
 def _without(frames: th.Tensor, is_object: th.Tensor) -> th.Tensor:
@@ -95,9 +100,9 @@ def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
     A front end that met those in a background would learn to paint them over. Other things that stand still stay in.
     """
     frames = _at_most(footage, _MAX_FRAMES)
-    has_object_color, has_known_colors = _object_colors(seen, frames)
+    has_object_color, share = _object_colors(seen, frames)
     backdrops = (255 * _without(frames, (_usualness(frames) < _RARE) | has_object_color)).round().byte()
-    view, offset = View(backdrops, has_known_colors, _blur(seen, frames)), camera_offset(seen, footage)
+    view, offset = View(backdrops, share >= _KNOWN_COLORS_SHARE, _blur(seen, frames)), camera_offset(seen, footage)
     if offset is None:
         return view
     turn = math.radians(offset.turn)

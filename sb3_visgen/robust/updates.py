@@ -10,14 +10,12 @@ from torch import nn
 
 from sb3_visgen.devices import to_device
 from sb3_visgen.observations.entries import count_rows, to_tensors
-from sb3_visgen.patching import patch
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.alignment import apply_pose
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.loss import ImitationLoss
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs
-from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.sources import Batch, FrameSource
 
 # The observations from which the loss takes its scales
@@ -123,10 +121,7 @@ class Updates:
     def _showing(self, images: dict[str, th.Tensor]) -> Iterator[None]:
         """In this block, the front end gives those images, and the policy behind it gets no gradient."""
         self._set_modes()
-        with ExitStack() as stack:
-            for module in self._student.network.modules():
-                if isinstance(module, FrameRepair) and module.shape.key in images:
-                    stack.enter_context(patch(module, "forward", lambda _, image=images[module.shape.key]: image))
+        with self._site.showing(images), ExitStack() as stack:
             for weights in self._student.network.parameters():
                 stack.callback(weights.requires_grad_, weights.requires_grad)
                 weights.requires_grad_(False)

@@ -17,6 +17,7 @@ from sb3_visgen.diagnosis import Slip, diagnosing
 from sb3_visgen.diagnosis.verdict import range_slip
 from sb3_visgen.distillation.recorded.resizing import WrongRange
 from sb3_visgen.robust.prognosis import Estimate, Prognosis
+from sb3_visgen.robust.symptoms import find_symptoms
 from tests.support.models import IMAGE, NoiseEnv, noise_envs
 from tests.support.recordings import QUICK, Net, frames, write_video
 
@@ -33,15 +34,19 @@ def robust():
 
 @pytest.fixture
 def measured(monkeypatch):
-    """Sets what the measures find, and returns a dict that gets the arguments of the prognosis."""
+    """Sets what the measures find, and returns a dict that gets the arguments of the symptoms."""
 
     def set_findings(kept=(0.95, 0.8, 1.0), doubts=(), slips=()):
         calls = {}
 
-        def prognose(agent, spec, seen, footage, seed):
+        def recorded(agent, spec, seen, footage):
             calls.update(agent=agent, spec=spec, seen=seen, footage=footage)
+            return find_symptoms(agent, spec, seen, footage)
+
+        def prognose(symptoms):
             return Prognosis(original=Estimate(0.2, 0.1, 0.3), robust=Estimate(*kept), doubts=list(doubts))
 
+        monkeypatch.setattr(diagnosing, "find_symptoms", recorded)
         monkeypatch.setattr(diagnosing, "prognose", prognose)
         monkeypatch.setattr(diagnosing, "find_slips", lambda *_: list(slips))
         return calls

@@ -1,0 +1,69 @@
+"""Film the tasks of benchmarks/front_ends.py in new looks, and play both agents there to know the truth."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from front_ends import load_teacher
+from stable_baselines3.common.base_class import BaseAlgorithm
+from suite import Task
+
+from sb3_visgen import evaluate_generalization
+from sb3_visgen.envs import VisualShift
+from sb3_visgen.observations.entries import from_entries, map_entries, to_entries
+
+N_FRAMES = 300
+# Long episodes are cut, so that the footage has several of them.
+_MAX_EPISODE_FRAMES = 60
+
+
+class Filmed(NamedTuple):
+    """The footage of a look, and the mean return there of the teacher and of its robust copy."""
+
+    footage: Any
+    original: float
+    robust: float
+
+
+def look_of(task: Task, look: str) -> Callable[[], gym.Env]:
+    """A split's name, or a shift of the training split as ``name=strength``."""
+    if "=" not in look:
+        return partial(task.make_env, look)
+    shift, strength = look.split("=")
+    return lambda: VisualShift(task.make_env("train"), shift, float(strength))
+
+
+def load_copy(folder: Path, name: str, task: Task) -> BaseAlgorithm:
+    return task.algorithm.load(folder / f"{name}_env_0.zip", device="cpu")
+
+
+def play(model: BaseAlgorithm, task: Task, look: str, episodes: int) -> float:
+    splits, n_envs = {look: look_of(task, look)}, min(task.n_envs, 5)
+    return evaluate_generalization(model, splits, episodes, task.deterministic, n_envs=n_envs, video_length=0)[look].mean
+
+
+def film(model: BaseAlgorithm, make_env: Callable[[], gym.Env]) -> Any:
+    """Observations of the agent's own play, in other episodes than those that it is judged on."""
+    model.set_random_seed(0)
+    frames: list[Any] = []
+    with make_env() as env:
+        while len(frames) < N_FRAMES:
+            observation, _ = env.reset(seed=10**7 + len(frames))
+            for _ in range(min(_MAX_EPISODE_FRAMES, N_FRAMES - len(frames))):
+                frames.append(map_entries(np.array, observation))
+                observation, _, terminated, truncated, _ = env.step(model.predict(observation)[0])
+                if terminated or truncated:
+                    break
+    return from_entries({key: np.stack([to_entries(x)[key] for x in frames]) for key in to_entries(frames[0])}, frames[0])
+
+
+def filmed(folder: Path, name: str, task: Task, look: str) -> Filmed:
+    """It is kept in the folder of the copies. Shifts get half of the task's episodes, as they are many."""
+    if not (path := folder / f"{name}_{look}.pt").is_file():
+        agents, episodes = (load_teacher(name, task), load_copy(folder, name, task)), task.episodes // (1 + ("=" in look))
+        th.save((film(agents[1], look_of(task, look)), *(play(agent, task, look, episodes) for agent in agents)), path)
+    return Filmed(*th.load(path, weights_only=False))

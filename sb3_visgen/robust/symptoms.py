@@ -1,0 +1,105 @@
+"""What footage shows of an agent's trouble in a place. Each measure is set against the same one on seen observations."""
+
+from typing import Any, NamedTuple
+
+import torch as th
+import torch.nn.functional as F
+
+from sb3_visgen.observations.entries import count_rows, take_rows, to_tensors
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import eval_mode
+from sb3_visgen.robust.agent import Agent
+from sb3_visgen.robust.agreement import blind_distance
+from sb3_visgen.robust.loss import action_distance
+from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.outputs import Context
+from sb3_visgen.robust.place_view import share_of_objects
+
+_ROWS_AT_ONCE, _THUMBNAIL_SIDE, _TINY = 64, 16, 1e-6
+
+
+class Symptoms(NamedTuple):
+    """
+    Distances are between the policy's actions, where 1 is as far as its action in another state.
+
+    :param gap: The distance that the repair makes. It is the original's error, if the repair is right.
+    :param doubt: The distance that a second repair makes. A frame that was repaired well looks seen, and stays as it is.
+    :param numbness: How much less the actions on repaired frames vary, from 0 to 1
+    :param likeness: 1 if the repaired frames vary as much as seen ones and in the same ways, and 0 if they show nothing
+    :param objects: How much of the colours of the things that move in training the repaired frames have, from 0 to 1
+    :param is_continuous: Whether the actions are
+    """
+
+    gap: float
+    doubt: float
+    numbness: float
+    likeness: float
+    objects: float
+    is_continuous: bool
+
+
+class _Reading(NamedTuple):
+    """Mean distances on some observations, and for each camera their newest frames after the repair."""
+
+    gap: float
+    doubt: float
+    spread: float
+    frames: dict[str, th.Tensor]
+    is_continuous: bool
+
+
+def _read(agent: Agent, mix: Mix, raw: Any) -> _Reading:
+    site, window, context = agent.front_end, agent.window, Context(window=agent.window)
+    assert site is not None
+    # Shuffled, so that the state beside each is another one, and not the next
+    runs = th.randperm(count_rows(raw) // window, generator=th.Generator().manual_seed(0))
+    distances, frames = [], []
+    for part in runs.tensor_split(max(len(runs) // max(mix.fewer_if_large(_ROWS_AT_ONCE // window), 2), 1)):
+        rows = (part[:, None] * window + th.arange(window)).flatten().numpy()
+        observations, outputs = mix.as_seen(to_tensors(take_rows(raw, rows), agent.device)), []
+        inputs = site.inputs(observations)
+        repaired = {key: repair.repaired(repair.colors(inputs[key])) for key, repair in site.repairs.items()}
+        again = {key: repair.repaired(repaired[key]) for key, repair in site.repairs.items()}
+        with site.bypassed():
+            outputs.append(agent.outputs(observations, context))
+        for colors in (repaired, again):
+            with site.showing({key: repair.with_colors(inputs[key], colors[key]) for key, repair in site.repairs.items()}):
+                outputs.append(agent.outputs(observations, context))
+        plain, once, twice = outputs
+        pairs = action_distance(plain, once), action_distance(once, twice), blind_distance(agent, once, window)
+        distances.append(th.stack([pair.mean() for pair in pairs]))
+        frames.append({key: colors[:, -1].cpu() for key, colors in repaired.items()})
+    gap, doubt, spread = th.stack(distances).mean(0).tolist()
+    return _Reading(
+        gap, doubt, spread, {key: th.cat([part[key] for part in frames]) for key in frames[0]}, once.action is not None
+    )
+
+
+def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
+    """How much the frames vary, times how well each one's difference from the usual picture matches a seen frame's."""
+    seen, filmed = (F.adaptive_avg_pool2d(frames, _THUMBNAIL_SIDE).flatten(1) for frames in (seen, filmed))
+    known, new = (F.normalize(frames - seen.mean(0)) for frames in (seen, filmed))
+    usual, match = (known @ known.T).fill_diagonal_(-1).amax(1).mean(), (new @ known.T).amax(1).mean()
+    variation = filmed.std(0, correction=0).mean() / seen.std(0, correction=0).mean().clamp(min=_TINY)
+    return float((match / usual.clamp(min=_TINY)).clamp(0, 1) * variation.clamp(max=1))
+
+
+@th.no_grad()
+def find_symptoms(agent: Agent, spec: ObservationSpec, seen: Any, footage: Any) -> Symptoms:
+    """
+    :param agent: With its ``front_end`` set
+    :param seen: Observations as a source gives them, in runs of the agent's window
+    :param footage: The same of the place
+    """
+    mix = Mix(spec, None, 0, agent.device)
+    with eval_mode(agent.network):
+        known, filmed = _read(agent, mix, seen), _read(agent, mix, footage)
+    unit, pairs = max(known.spread, _TINY), [(frames, filmed.frames[key]) for key, frames in known.frames.items()]
+    return Symptoms(
+        gap=max(filmed.gap - known.gap, 0) / unit,
+        doubt=max(filmed.doubt - known.doubt, 0) / unit,
+        numbness=max(known.spread - filmed.spread, 0) / unit,
+        likeness=min(_likeness(*pair) for pair in pairs),
+        objects=min(share_of_objects(*pair) for pair in pairs),
+        is_continuous=known.is_continuous,
+    )
