@@ -40,6 +40,7 @@ HEADLINES = {
     ("catch", "moving_background"): "Catch, a built-in game, with a moving background",
     ("coinrun", "test"): "CoinRun-Small, on new backgrounds",
     ("doom", "unseen"): "Doom, with other walls and floors",
+    ("lift", "lab"): "A robot arm, with new objects, blur and a moved camera",
     ("room", "unseen"): "A 3D room, with other walls and floors",
 }
 ALGORITHMS = {"ppo": "PPO", "dqn": "DQN", "drqv2": "DrQ-v2", "drq": "DrQ", "sac": "SAC", "trpo": "TRPO"}
@@ -139,6 +140,33 @@ def slips() -> Rows:
         counts("A wrong slip, in footage that has another", slipped, slipped["wrong"] > 0),
         counts("A slip in clean footage", clean, clean["wrong"] > 0),
     ]
+
+
+def estimates() -> Rows:
+    data = pd.read_csv(DATA / "footage_judge.csv")
+    rows = [["Estimate", "Tasks", "Looks", "Rank correlation", "Mean error", "Truth within its range"]]
+    for field in ("original_kept", "kept"):
+        for title, part in (("All twelve", data), ("The six held out", data[data["held_out"]])):
+            truth, estimate = part[f"true_{field}"].clip(0, 1), part[field]
+            correlation, error = truth.corr(estimate, method="spearman"), (truth - estimate).abs().mean()
+            is_within = truth.between(part[f"{field}_low"], part[f"{field}_high"])
+            rows.append([f"`{field}`", title, str(len(part)), f"{correlation:.2f}", f"{error:.2f}", f"{is_within.mean():.0%}"])
+    return rows
+
+
+def verdicts() -> Rows:
+    rows = [["Verdict", "Looks", "Least that was kept", "Mean that was kept"]]
+    for verdict, kept in pd.read_csv(DATA / "footage_judge.csv").groupby("verdict")["true_kept"]:
+        rows.append([f"`{verdict}`", str(len(kept)), f"{kept.min():.0%}", f"{kept.mean():.0%}"])
+    return rows
+
+
+def fits() -> Rows:
+    rows = [["Task", "Split", "Seconds", "Before", "Control", "Fitted"]]
+    for run in pd.read_csv(DATA / "footage_fit.csv").itertuples():
+        shares = (f"{share:.0%}" for share in (run.before, run.control, run.fitted))
+        rows.append([TASKS[str(run.task)], f"`{run.look}`", str(run.cpu_seconds), *shares])
+    return rows
 
 
 def headline() -> Rows:
@@ -314,6 +342,9 @@ TABLES: dict[str, Callable[..., Rows]] = {
     for table in (
         front_ends,
         slips,
+        estimates,
+        verdicts,
+        fits,
         headline,
         sweep,
         ranking,

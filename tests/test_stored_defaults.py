@@ -27,8 +27,8 @@ from tests.support.models import Probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core", "ignore:RobustTrainingCallback has had little")
 DEFAULTS = Path(__file__).parent / "fixtures" / "defaults_0_1"
-FORMAT_3 = DEFAULTS.with_name("robustify_v3")
-FORMAT_3_CALL = dict(front_end=True, augmentation="inversion", n_states=40)
+FORMAT_3, FORMAT_4 = DEFAULTS.with_name("robustify_v3"), DEFAULTS.with_name("robustify_v4")
+FRONT_END_CALL = dict(front_end=True, augmentation="inversion", n_states=40)
 ENV = "VisGen/Collect-v0"
 
 
@@ -77,7 +77,7 @@ def unpack(file, folder):
 
 
 def write_checkpoint_fixture(folder):
-    """Write what ``robustify_v3`` holds, in today's format. Rounded weights keep it small."""
+    """Write what ``robustify_v4`` holds, in today's format. Rounded weights keep it small."""
 
     def round_and_stop(variables, _):
         if variables["n_updates"] < 8:
@@ -91,21 +91,26 @@ def write_checkpoint_fixture(folder):
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as work:
         with pytest.raises(KeyboardInterrupt):
-            robustify_still(Path(work), round_and_stop, **FORMAT_3_CALL)
+            robustify_still(Path(work), round_and_stop, **FRONT_END_CALL)
         (folder / "front_end.partial.xz").write_bytes(lzma.compress(Path(work, "robustify.partial").read_bytes()))
 
 
 @pytest.mark.parametrize(
     ("folder", "name", "call"),
-    [(DEFAULTS, "plain", {}), (DEFAULTS, "front_end", {"front_end": True}), (FORMAT_3, "front_end", FORMAT_3_CALL)],
-    ids=["defaults", "defaults with a front end", "format 3"],
+    [
+        (DEFAULTS, "plain", {}),
+        (DEFAULTS, "front_end", {"front_end": True}),
+        (FORMAT_3, "front_end", FRONT_END_CALL),
+        (FORMAT_4, "front_end", FRONT_END_CALL),
+    ],
+    ids=["defaults", "defaults with a front end", "format 3", "format 4"],
 )
 def test_the_call_that_wrote_a_checkpoint_goes_on_from_it_even_if_stopped_again(folder, name, call, tmp_path):
     unpack(folder / f"{name}.partial.xz", tmp_path)
     with pytest.raises(KeyboardInterrupt):
         robustify_still(tmp_path, first := Watcher(last=9), **call)
     np.testing.assert_array_equal(first.first_weights, np.load(folder / "expected.npz")[name])
-    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 3
+    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 4
 
     robust = robustify_still(tmp_path, second := Watcher(), **call)
     assert (first.updates, second.updates) == ([9], [10]) and [file.name for file in tmp_path.iterdir()] == ["robustify.zip"]
@@ -115,7 +120,7 @@ def test_the_call_that_wrote_a_checkpoint_goes_on_from_it_even_if_stopped_again(
 def test_the_fixture_s_writer_makes_a_checkpoint_that_resumes(tmp_path):
     write_checkpoint_fixture(tmp_path)
     unpack(tmp_path / "front_end.partial.xz", tmp_path)
-    robustify_still(tmp_path, watcher := Watcher(), **FORMAT_3_CALL)
+    robustify_still(tmp_path, watcher := Watcher(), **FRONT_END_CALL)
     np.testing.assert_array_equal(watcher.first_weights, np.load(tmp_path / "expected.npz")["front_end"])
     assert watcher.updates == [9, 10]
 
@@ -159,7 +164,7 @@ def test_every_extractor_gets_the_front_end_that_an_old_run_was_training():
     content = {"format": 2, "identity": identity, "policy": dict(weights), "state": {}}
     upgraded = upgrade_checkpoint(content, identity, {}, None)["policy"]
     assert upgraded["critic.front_ends.0.place"] is weights["actor.front_ends.0.place"]
-    assert upgraded["critic.bias"] is weights["critic.bias"] and upgraded["critic.front_ends.0.familiar_change"] == 0
+    assert upgraded["critic.bias"] is weights["critic.bias"] and not upgraded["critic.front_ends.0.familiar_change"].any()
 
 
 def stored_runs(folder, callback):

@@ -27,7 +27,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=3, settings_key="identity")
+    return Envelope(path, format=4, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:

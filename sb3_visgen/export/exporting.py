@@ -98,7 +98,7 @@ def export_agent(
     Write a file that does what ``model.predict(deterministic=True)`` does, for any batch size, without SB3 or this package.
 
     It takes observations as the env gives them, and returns actions that the env can take. The file is run on random inputs
-    before it is kept, and an agent that it does not match is refused. See ``docs/deployment.md``.
+    before it is kept, and an agent that it does not match is refused. See ``docs/export.md``.
 
     :param model: Any algorithm of SB3, sb3-contrib or this package, or its policy. Or a ``torch.nn.Module``, or anything
         else that ``robustify`` returns, whose file does what a call of it does.

@@ -1,4 +1,4 @@
-"""Bring a checkpoint of ``robustify`` to format 3, so that the call that wrote it goes on from it."""
+"""Bring a checkpoint of ``robustify`` to format 4, so that the call that wrote it goes on from it."""
 
 import re
 import sys
@@ -14,8 +14,10 @@ _OLD_DEFAULTS = {
     "augmentation": [{"background": {"p": 0.7}}, {"recolor": {"p": 0.75}}, {"lighting": {"p": 0.3}}],
     "n_states": 20_000,
 }
-# The name of a weight of a front end: its extractor, its image's number, and the rest
-_FRONT_END_WEIGHT = re.compile(r"(.+)\.front_ends\.(\d+)\.(.+)")
+# The name of a weight of a front end: its image's number, and the rest
+_FRONT_END_WEIGHT = re.compile(r".+\.front_ends\.(\d+)\.(.+)")
+# A weight that every repairing network has, in a policy or before a module
+_PLACE = re.compile(r"\.(front_ends|repairs)\.\d+\.place$")
 
 
 def upgrade_checkpoint(
@@ -28,6 +30,10 @@ def upgrade_checkpoint(
     :param defaults: What that call would have as its ``augmentation`` and ``n_states``, had it left them out
     :param teacher: The network of that call's teacher
     """
+    if content["format"] < 4 and content["identity"].get("front_end") == "True":
+        best = content["state"].get("best")
+        for weights in [content["policy"], *([best[1]] if best else [])]:
+            _clear_thresholds(weights)
     if content["format"] >= 3:
         return content
     content["identity"] = _upgrade_identity(content["identity"], identity, settings_as_text(defaults))
@@ -61,20 +67,22 @@ def _upgrade_identity(stored: dict[str, str], given: dict[str, str], defaults: d
     return stored
 
 
+def _clear_thresholds(weights: dict[str, th.Tensor]) -> None:
+    """Each front end gets thresholds of 0, which the end of the run replaces."""
+    for owner in [key.removesuffix("place") for key in weights if _PLACE.search(key)]:
+        weights[f"{owner}familiar_change"], weights[f"{owner}unfamiliar_limits"] = th.zeros(2), th.zeros(3)
+
+
 def _upgrade_front_ends(weights: dict[str, th.Tensor]) -> None:
     """
-    They get thresholds of 0, which the end of the run replaces.
-
     Only those of the first extractor were trained, and the others got their weights as a stage ended. They get them now,
     as the run may go on after the end of today's stage.
     """
     first: dict[tuple[str, str], th.Tensor] = {}
     for key in list(weights):
         if match := _FRONT_END_WEIGHT.fullmatch(key):
-            extractor, image, name = match.groups()
+            image, name = match.groups()
             weights[key] = first.setdefault((image, name), weights[key])
-            weights.setdefault(f"{extractor}.front_ends.{image}.familiar_change", th.zeros(2))
-            weights.setdefault(f"{extractor}.front_ends.{image}.unfamiliar_limits", th.zeros(3))
 
 
 def _forget_stages(content: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ ORIGINAL_WEIGHTS = (1.0, 2.1, 2.09)
 ROBUST_WEIGHTS = (1.88, 0.3, 0.48)
 # Tasks differ in how much of an error they forgive, so x may be this many times as large or as small. Returns are noisy too.
 _SPREAD, _NOISE = 2.5, 0.05
-_LEAST_LIKENESS, _LEAST_OBJECTS = 0.4, 0.1
+_LEAST_LIKENESS, _LEAST_OBJECTS = 0.4, 0.15
 
 
 class Estimate(NamedTuple):

@@ -125,7 +125,7 @@ def test_every_layout_is_fitted_and_is_aligned_if_all_of_it_can_move_back(name):
     policy = "MultiInputPolicy" if isinstance(space, spaces.Dict) else "MlpPolicy"
     robust = robustify(PPO(policy, env, n_steps=8, batch_size=8), env, footage=BUMPED, **QUICK, **layout)
     (repair,) = repairs_of(robust)
-    assert (repair.alignment is not None) == aligns and repair.familiar_change > 0
+    assert (repair.alignment is not None) == aligns and repair.familiar_change.all()
 
 
 def shown_in(footage):

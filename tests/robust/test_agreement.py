@@ -74,7 +74,7 @@ def threshold(teacher, student, monkeypatch):
     spec = ObservationSpec.infer(Shades.observation_space)
     mix = Mix(spec, lambda images: images + 0.6 * th.rand(len(images), 1, 1, 1), 0, th.device("cpu"))
     Agreement(teacher, student, Grey(), mix, 8, 64, seed=0).choose_familiar_change()
-    return student.model.front_end.repairs[0].familiar_change.item()
+    return student.model.front_end.repairs[0].familiar_change[0].item()
 
 
 def test_changed_frames_are_still_repaired_if_the_teacher_has_a_slightly_better_front_end(monkeypatch):

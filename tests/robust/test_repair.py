@@ -42,11 +42,20 @@ def test_a_stack_is_left_exactly_as_it_is_if_no_frame_would_change_much(align):
     stacks = 255 * th.rand(6, 9, 16, 16) * th.linspace(0.1, 1, 6).view(-1, 1, 1, 1)
     repaired = repair(stacks)
     changes = ((repaired - stacks) / 255).view(6, 3, -1).square().mean(2).sqrt().amax(1)
-    th.testing.assert_close(repair.change(stacks), changes)
+    th.testing.assert_close(repair.change(stacks)[:, 0], changes)
 
     repair.familiar_change.fill_(changes.sort().values[2:4].mean().item())
-    is_familiar = (changes < repair.familiar_change).view(-1, 1, 1, 1)
+    is_familiar = (changes < repair.familiar_change[0]).view(-1, 1, 1, 1)
     assert is_familiar.sum() == 3 and th.equal(repair(stacks), th.where(is_familiar, stacks, repaired))
+
+
+def test_a_new_colour_is_not_hidden_by_a_fine_pattern_that_the_repair_smooths():
+    repair = FrameRepair(STACK, scaled=False, keep_familiar=True)
+    repair.repair = lambda colors: th.full_like(colors, 0.5)
+    tiled = 255 * (0.3 + 0.4 * (th.arange(16) % 2)).expand(1, 9, 16, 16)
+    repair.familiar_change.copy_(1.25 * repair.change(tiled)[0] + 0.001)
+    assert repair.change(tiled + 20)[0, 0] < repair.familiar_change[0]
+    assert th.equal(repair(tiled), tiled) and (repair(tiled + 20) == 127.5).all()
 
 
 @pytest.mark.parametrize("keep_familiar", [False, True])

@@ -43,7 +43,7 @@ def test_a_small_object_counts_though_it_hardly_moves_the_mean_change():
     clean, repair = 80 * th.rand(4, *shape), site.repairs["camera"]
     cluttered = clean.clone()
     cluttered[..., 20:24, 20:24] = 255
-    assert (repair.change(cluttered) < repair.unfamiliar_limits[0]).all()
+    assert (repair.change(cluttered)[:, 0] < repair.unfamiliar_limits[0]).all()
     assert (site.unfamiliarity({"camera": clean}) < 1).all() and (site.unfamiliarity({"camera": cluttered}) > 1).all()
 
 

@@ -1,0 +1,84 @@
+"""The symptoms and estimates, for a repair whose faults are known."""
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.robust.agent import as_agent
+from sb3_visgen.robust.prognosis import prognose
+from sb3_visgen.robust.symptoms import Symptoms, find_symptoms
+
+SIDE = 32
+SPEC = ObservationSpec.infer(spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8))
+HEALTHY = Symptoms(gap=0, doubt=0, numbness=0, likeness=1, objects=1, is_continuous=True)
+
+
+class Pointer(nn.Module):
+    """Acts on the place of whatever is not black."""
+
+    def forward(self, images):
+        places = th.linspace(-1, 1, SIDE)
+        return th.stack([images.sum((1, axis)) @ places for axis in (2, 3)], dim=1) / (255 * 64)
+
+
+def scene(seed, stripe=0):
+    """A red square, and a green stripe at the right edge."""
+    frames = np.zeros((96, 3, SIDE, SIDE), np.uint8)
+    for frame, (top, left) in zip(frames, np.random.default_rng(seed).integers(0, SIDE - 8, (96, 2)), strict=True):
+        frame[0, top : top + 8, left : left + 8] = 255
+    frames[:, 1, :, -2:] = stripe
+    return frames
+
+
+def symptoms_of(footage, kept_of_colors):
+    """With a repair that multiplies each colour."""
+    agent = as_agent(Pointer()).with_front_end(SPEC, align=False)
+    agent.connect(SPEC)
+    agent.front_end.repairs["observation"].repair = lambda colors: colors * th.tensor(kept_of_colors).view(3, 1, 1)
+    return find_symptoms(agent, SPEC, scene(0), footage)
+
+
+def test_the_seen_look_keeps_everything():
+    result = prognose(symptoms_of(scene(1), [1, 0, 0]))
+    assert result.original.value == 1 and result.robust.value > 0.9 and not result.doubts
+
+
+def test_the_gap_is_the_error_of_the_original_in_units_of_its_spread():
+    symptoms = symptoms_of(scene(1, stripe=255), [1, 0, 0])
+    actions = Pointer()(th.tensor(scene(0)).float())
+    error = th.linspace(-1, 1, SIDE)[-2:].mean()
+    assert symptoms.gap == pytest.approx(float(error / th.cdist(actions, actions, p=1).mean()), rel=0.15)
+    assert symptoms.doubt == 0
+    result = prognose(symptoms)
+    assert result.original.high < 0.5 < result.robust.value
+
+
+def test_a_repair_that_leaves_half_of_a_change_is_doubted():
+    whole, half = (symptoms_of(scene(1, stripe=255), [1, green, 0]) for green in (0, 0.5))
+    assert half.doubt == pytest.approx(whole.gap / 4, rel=0.01)
+    assert prognose(half).robust.value < prognose(whole).robust.value
+
+
+@pytest.mark.parametrize(
+    ("footage", "words"),
+    [
+        (np.zeros_like(scene(1)), "too little of the task"),
+        (np.random.default_rng(0).integers(0, 256, scene(1).shape, np.uint8), "too little of the task"),
+        (scene(1)[:, ::-1].copy() | scene(1) // 2, "lack some of the task's objects"),
+    ],
+)
+def test_footage_without_the_task_is_not_judged(footage, words):
+    (doubt,) = prognose(symptoms_of(footage, [1, 1, 1])).doubts
+    assert words in doubt
+
+
+@pytest.mark.parametrize("field", ["gap", "doubt", "numbness"])
+def test_no_symptom_raises_an_estimate(field):
+    results = [prognose(HEALTHY._replace(**{field: size})) for size in np.linspace(0, 1, 6)]
+    for estimates in ([result.original for result in results], [result.robust for result in results]):
+        assert estimates == sorted(estimates, reverse=True)
+        assert all(0 <= low <= value <= high <= 1 for value, low, high in estimates)
+    assert results[-1].robust.value < 0.8
