@@ -53,7 +53,6 @@ def _ours(name: str, split: str = "train", **kwargs: Any) -> gym.Env:
 
 TASKS: dict[str, Callable[..., gym.Env]] = {
     "cartpole": partial(_ours, "DMC-cartpole-swingup", fast_render=True),
-    "cup": partial(_ours, "DMC-ball_in_cup-catch", fast_render=True),
     "walker": partial(_ours, "DMC-walker-walk", fast_render=True, image_size=64),
     "car": SmallCarRacing,
     "collect": partial(_ours, "Collect"),

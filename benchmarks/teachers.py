@@ -1,8 +1,8 @@
 """
 Make the stock PPO pixel agents that benchmarks/front_ends.py starts from.
 
-Collect and CoinRun are learned from pixels. On the other tasks that takes a day on a CPU, so the agent is cloned, on
-clean frames only, from an expert that reads the simulator's state: SAC on DMC, and a script on the rest.
+Learning these tasks from pixels takes a day on a CPU, so the agent is cloned, on clean frames only, from an expert that
+reads the simulator's state: SAC on DMC, and a script on the rest.
 """
 
 import argparse
@@ -31,16 +31,10 @@ Expert = Callable[[gym.Env, dict[str, Any]], np.ndarray]
 ENVS = TASKS | {"lift": ShortLift, "dots": Dots, "maze": short_maze}
 SAC_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
     "cartpole": (20_000, dict(batch_size=128, n_steps=2)),
-    "cup": (25_000, dict(batch_size=128, n_steps=2)),
     "walker": (50_000, dict(batch_size=256, tau=0.01, n_steps=2, ent_coef="auto_0.1")),
 }
-# Steps, and the settings of zoo_configs/ppo_baseline.yml and reduced/ppo_baseline.yml
-PPO_RUNS: dict[str, tuple[int, dict[str, Any]]] = {
-    "collect": (120_000, dict(n_steps=16, batch_size=128, learning_rate=5e-4, gamma=0.8, ent_coef=0.04)),
-    "coinrun": (240_000, dict(n_steps=32, batch_size=64, learning_rate=3e-4, gamma=0.97, ent_coef=0.02, vf_coef=0.1)),
-}
 # Rounds of DAgger, and updates in each
-CLONE_RUNS = {"cartpole": (8, 750), "cup": (8, 750), "walker": (16, 1000), "car": (8, 750), "lift": (6, 1000)}
+CLONE_RUNS = {"cartpole": (8, 750), "walker": (16, 1000), "car": (8, 750), "lift": (6, 1000)}
 CLONE_RUNS |= {"dots": (20, 400), "maze": (12, 500)}
 FRAMES_PER_ROUND = 3000
 # Where a clone is not SB3's default network
@@ -106,7 +100,7 @@ def clone(task: str, folder: Path, seed: int) -> PPO:
             action = model.predict(obs, deterministic=True)[0] if start else labels[row].numpy()
             noise = 0.0 if task == "car" and row // 500 % 3 else 0.15  # With noise, the car never reaches its full speed.
             obs, _, terminated, truncated, info = env.step(_disturb(action, env.action_space, noise, rng))
-            if terminated or truncated or (task == "cup" and row % 50 == 49):  # Once the ball is in, nothing happens.
+            if terminated or truncated:
                 obs, info = env.reset()
         for rows in th.randint(end, (n_updates, 64)):
             with th.autocast("cpu", th.bfloat16, enabled=has_fast_bfloat16(model.device)):
@@ -134,18 +128,14 @@ def _empty_rows(count: int, like: th.Tensor) -> th.Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=ENVS, default=ENVS)
+    parser.add_argument("--tasks", nargs="+", choices=CLONE_RUNS, default=CLONE_RUNS)
     parser.add_argument("-f", "--folder", type=Path, default=Path("teachers"))
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     th.set_num_threads(1)
     for task in args.tasks:
-        if task in PPO_RUNS:
-            steps, settings = PPO_RUNS[task]
-            model = PPO("CnnPolicy", make_vec_env(TASKS[task], 32), n_epochs=3, seed=args.seed, **settings).learn(steps)
-        else:
-            model = clone(task, args.folder, args.seed)
+        model = clone(task, args.folder, args.seed)
         model.save(args.folder / f"{task}.zip")
         print(f"{task}: {evaluate_policy(model, make_vec_env(ENVS[task], seed=1), 10)[0]:.4g} over 10 episodes", flush=True)
 
