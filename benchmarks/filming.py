@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch as th
+from arm import ShortLift
 from front_ends import load_teacher
 from stable_baselines3.common.base_class import BaseAlgorithm
 from suite import Task
@@ -29,8 +30,20 @@ class Filmed(NamedTuple):
     robust: float
 
 
+def _fixed(env: Any) -> gym.Env:
+    """Lift and Maze draw their textures, and Lift its camera, for each episode. A real place has one of each."""
+    if isinstance(env, ShortLift):
+        env._lift.looks, move = env._lift.looks[:1], env._move_camera
+        env._move_camera = lambda rng: move(np.random.default_rng(0))
+    else:
+        env.unwrapped._themes = {surface: themes[:1] for surface, themes in env.unwrapped._themes.items()}
+    return env
+
+
 def look_of(task: Task, look: str) -> Callable[[], gym.Env]:
-    """A split's name, or a shift of the training split as ``name=strength``."""
+    """A split, one look of it as ``split_fixed``, or a shift of the training split as ``name=strength``."""
+    if look.endswith("_fixed"):
+        return lambda: _fixed(task.make_env(look.removesuffix("_fixed")))
     if "=" not in look:
         return partial(task.make_env, look)
     shift, strength = look.split("=")

@@ -31,11 +31,11 @@ CALIBRATION_LOOKS = ["train", "color=0.4", "color=1", "lighting=1", "noise=1", "
 CALIBRATION_LOOKS += ["objects=1", "bump=1", "rotate=0.3", "zoom=1"]
 # The other tasks have few splits, so they get these too.
 HELD_OUT_SHIFTS = ["overlay=0.7", "color=0.8", "rotate=0.2"]
-# The splits in which the copy keeps under 85%, of the tasks that have any
+# Looks of the splits in which the copy keeps under 85%
 PLACES = {
     "doom": ["marble", "brick", "metal"],
-    "lift": ["test", "lab"],
-    "maze": ["test"],
+    "lift": ["test_fixed", "lab_fixed"],
+    "maze": ["test_fixed"],
     "cartpole": ["video_hard"],
 }
 N_UPDATES, N_STATES = 1000, 3000
@@ -61,8 +61,13 @@ def fits(folder: Path, name: str, task: Task, looks: list[str]) -> list[dict[str
     for look in looks:
         footage, _, before = filmed(folder, name, task, look)
         start = time.process_time()
-        fitted = go_on(footage=footage)
+        try:
+            fitted = go_on(footage=footage)
+        except ValueError as error:
+            print(error)
+            fitted = copy
         row = {"task": name, "look": look, "cpu_seconds": round(time.process_time() - start), "before": before / seen}
+        row["refused"] = fitted is copy
         rows.append(
             row
             | {key: play(agent, task, look, task.episodes) / seen for key, agent in [("control", control), ("fitted", fitted)]}

@@ -164,7 +164,7 @@ def verdicts() -> Rows:
 def fits() -> Rows:
     rows = [["Task", "Split", "Seconds", "Before", "Control", "Fitted"]]
     for run in pd.read_csv(DATA / "footage_fit.csv").itertuples():
-        shares = (f"{share:.0%}" for share in (run.before, run.control, run.fitted))
+        shares = f"{run.before:.0%}", f"{run.control:.0%}", "refused" if run.refused else f"{run.fitted:.0%}"
         rows.append([TASKS[str(run.task)], f"`{run.look}`", str(run.cpu_seconds), *shares])
     return rows
 

@@ -29,6 +29,7 @@ class View(NamedTuple):
     :param shift: How far the scene has moved right and down, as shares of the sides
     :param turn: Clockwise, in radians
     :param zoom: How many times as large things are
+    :param knows_pose: False if those three could not be estimated
     """
 
     backdrops: th.Tensor
@@ -37,6 +38,7 @@ class View(NamedTuple):
     shift: tuple[float, float] = (0.0, 0.0)
     turn: float = 0.0
     zoom: float = 1.0
+    knows_pose: bool = True
 
     @property
     def has_moved(self) -> bool:

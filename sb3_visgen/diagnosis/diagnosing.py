@@ -27,11 +27,11 @@ from sb3_visgen.robust.camera_offset import camera_offset
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.prognosis import prognose
-from sb3_visgen.robust.symptoms import find_symptoms
+from sb3_visgen.robust.symptoms import N_JUDGED, find_symptoms
 from sb3_visgen.storage.files import check_writable
 
-# The observations of the footage on which the agent acts, those that are shown, and those that are scored at once
-_N_JUDGED, _N_SHOWN, _N_AT_ONCE = 192, 6, 32
+# The observations of the footage that are shown, and those that are scored at once
+_N_SHOWN, _N_AT_ONCE = 6, 32
 
 
 def diagnose(
@@ -73,8 +73,8 @@ def diagnose(
         known, spec = open_reference(agent, site, seen, vec_normalize, check_layout(layout), seed)
         place = open_place(footage, spec, known, frame_skip=frame_skip)
         agent.connect(spec)
-        agent.front_end, mix = site, Mix(spec, None, seed, agent.device)
-        symptoms = find_symptoms(agent, spec, known, place.spread(_N_JUDGED, agent.window))
+        mix = Mix(spec, None, seed, agent.device)
+        symptoms = find_symptoms(agent, spec, known, place.spread(N_JUDGED, agent.window))
         prognosis = prognose(symptoms)
         unfamiliar = _unfamiliar_share(agent, site, mix, known, place)
         picture = preview_footage(site, mix, known, place.spread(_N_SHOWN), list(place.frames))

@@ -19,7 +19,7 @@ from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles
 from sb3_visgen.distillation.monitor import monitoring
 from sb3_visgen.distillation.outcome import describe_failure, report
-from sb3_visgen.distillation.place_mix import place_mix
+from sb3_visgen.distillation.place_mix import Fitting, place_mix
 from sb3_visgen.distillation.sources import SourceOptions, open_source
 from sb3_visgen.distillation.teacher import TeacherObservation
 from sb3_visgen.evaluation.playing import preserve_training_state
@@ -127,20 +127,21 @@ def robustify(
         stored = files.stored_parts()
         if front_end is None:
             front_end = stored[0] if stored else student is None and mix.is_repairable and copy.takes_front_end(mix.spec)
-        aligns, place = front_end and (stored[1] if stored else True) and suits_alignment(mix.spec), {}
+        aligns, fitting = front_end and (stored[1] if stored else True) and suits_alignment(mix.spec), None
         if front_end:
             mix.require_repairable()
-            changes = shown = choose_mix(against, augmentation, aligns=aligns)
+            changes = choose_mix(against, augmentation, aligns=aligns)
             if footage is not None:
-                shown, place["footage"] = place_mix(footage, changes, copy, source, mix, aligns, seed)
-            mix = make_mix(shown)
+                fitting = place_mix(footage, changes, copy, source, mix, aligns, seed)
+            mix = make_mix(changes if fitting is None else fitting.changes)
             copy = _with_front_end(copy, mix, seed)
         else:
             copy.check_trainable()
         files.check_room(copy)
-        recipe = _recipe(teacher, copy, mix, student is None, footage is not None)
+        recipe = _recipe(teacher, copy, mix, student is None, fitting)
         trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
         defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
+        place = {} if fitting is None else {"footage": fitting.digest}
         files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end) | place, defaults)
         monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
         listener = in_use.enter_context(monitor)
@@ -150,8 +151,10 @@ def robustify(
                 keep_seen(copy.model, source, copy.window, seed)
             in_use.close()  # In here, as an env may fail to close.
 
-        copy.finish()
         failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
+        if fitting is not None and n_eval_episodes != 0:
+            failure = fitting.describe_harm(teacher, copy, mix.spec) or failure
+        copy.finish()
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
         files.finish(copy, failure if student is None else None)
     report(trainer.verdict, trainer.agreements, source, progress_bar)
@@ -176,12 +179,13 @@ def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
         return copy.with_front_end(mix.spec, mix.can_align)
 
 
-def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, has_footage: bool) -> Recipe:
+def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, fitting: Fitting | None) -> Recipe:
     """An alignment must get to know a place even if nothing moves there. A new one needs all the usual updates."""
-    if copy.front_end is None or not has_footage:
+    if copy.front_end is None or fitting is None:
         return choose_recipe(copy.front_end is not None, frozen, mix.can_align, teacher.has_gradient)
     recipe, before = choose_recipe(True, frozen, copy.front_end.aligns, teacher.has_gradient), teacher.find_front_end()
-    return going_on(recipe) if frozen and before is not None and before.aligns == copy.front_end.aligns else recipe
+    goes_on = frozen and before is not None and before.aligns == copy.front_end.aligns
+    return going_on(recipe, fitting.knows_pose) if goes_on else recipe
 
 
 def _identity(

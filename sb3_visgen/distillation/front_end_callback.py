@@ -141,7 +141,7 @@ class FrontEndCallback(AttachedCallback):
         with self.while_collecting(), closing(Monitor(Logger(None, []), None, lambda: None, self.verbose > 0)) as monitor:
             trainer.train(monitor)
         if failure := describe_failure(None, trainer.agreements, self._promised):
-            raise ValueError(f"{failure} Try `robustify` on the model, with more updates.")
+            raise ValueError(f"Try `robustify` on the model. {failure}")
         move_front_ends(student.model, self.model)
         keep_seen(self.model, source, AlgorithmAgent(self.model).window, settings.seed)
         record.update(trained_at=record["steps"], updates=record["updates"] + n_updates)

@@ -96,7 +96,7 @@ def reject(copy: Agent, path: Path | None, failure: str) -> ValueError:
         places = (path.with_stem(f"{stem}_rejected{number}") for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
     save_copy(copy, place)
-    return ValueError(f"{failure} {_ADVICE} It is in {place}.")
+    return ValueError(f"{failure} It is in {place}.")
 
 
 def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict], promised: Collection[str]) -> str | None:
@@ -106,8 +106,9 @@ def describe_failure(seen: Verdict | None, agreements: Mapping[str, Verdict], pr
     :param promised: The kinds of mild change that count
     """
     if seen is not None and seen.failed:
-        return f"The copy is far worse than its teacher: the seen return fell {_describe(seen)}."
-    return _describe_behind(seen, {kind: verdict for kind, verdict in agreements.items() if kind in (*promised, UNCHANGED)})
+        return f"The copy is far worse than its teacher: the seen return fell {_describe(seen)}. {_ADVICE}"
+    behind = _describe_behind(seen, {kind: verdict for kind, verdict in agreements.items() if kind in (*promised, UNCHANGED)})
+    return behind and f"{behind} {_ADVICE}"
 
 
 def _describe_behind(seen: Verdict | None, agreements: Mapping[str, Verdict]) -> str | None:

@@ -1,30 +1,61 @@
-"""The mix that fits a front end to the place in some footage."""
+"""The mix that fits a front end to the place in some footage, and the check that it has done no harm there."""
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.place import with_place
 from sb3_visgen.distillation.recorded.place import open_place
 from sb3_visgen.distillation.recorded.resizing import unit_frames
 from sb3_visgen.observations.entries import to_entries
+from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.place_view import view_of
+from sb3_visgen.robust.prognosis import prognose
 from sb3_visgen.robust.seen_sample import gather_seen
+from sb3_visgen.robust.symptoms import N_JUDGED, find_symptoms
 
 # In fewer frames, what moves cannot be told from what stands still.
 _MIN_FRAMES = 20
 # An env is played for so many observations, to compare the footage with.
 _N_STATES = 512
+# By how much the estimated share of the return may fall
+_TOLERATED_FALL = 0.08
+
+
+class Fitting(NamedTuple):
+    """
+    :param changes: The augmentations that show training frames in the place
+    :param digest: Of the footage
+    :param knows_pose: Whether it is known how far each camera is off. If not, an alignment would learn that it is not.
+    :param seen: Observations of training
+    :param filmed: Observations of the place
+    """
+
+    changes: AugmentationSpec
+    digest: str
+    knows_pose: bool
+    seen: Any
+    filmed: Any
+
+    def describe_harm(self, before: Agent, after: Agent, spec: ObservationSpec) -> str | None:
+        """Why the fitted agent must not replace the one that it began as, if that has a front end and does better."""
+        if before.find_front_end() is None:
+            return None
+        old, new = (prognose(find_symptoms(agent, spec, self.seen, self.filmed)).robust.value for agent in (before, after))
+        if new >= old - _TOLERATED_FALL:
+            return None
+        return (
+            f"Fitting has made the agent worse on the footage: it should keep {new:.0%} of its return, in place of {old:.0%}. "
+            "That happens where the background is a part of the task, as a maze's walls are. Do not use the fitted copy."
+        )
 
 
 def place_mix(
     footage: Any, usual: AugmentationSpec, agent: Agent, source: FrameSource, mix: Mix, aligns: bool, seed: int
-) -> tuple[AugmentationSpec, str]:
+) -> Fitting:
     """
-    The spec, and a digest of the footage.
-
     :param usual: The changes that some samples keep getting
     :param mix: Any mix for what the agent observes
     """
@@ -35,4 +66,6 @@ def place_mix(
             raise ValueError(f"The footage is too short: at least {_MIN_FRAMES} frames are needed, and it has {len(frames)}.")
         views[key] = view_of(unit_frames(to_entries(seen)[key], mix.spec.images[key]), frames)
         digest.update(key.encode() + (255 * frames).round().byte().numpy().tobytes())
-    return with_place(usual, views, aligns, mix.spec.color_images.keys() - views.keys()), digest.hexdigest()[:16]
+    changes = with_place(usual, views, aligns, mix.spec.color_images.keys() - views.keys())
+    knows_pose = all(view.knows_pose for view in views.values())
+    return Fitting(changes, digest.hexdigest()[:16], knows_pose, seen, place.spread(N_JUDGED, agent.window))

@@ -104,7 +104,7 @@ def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
     backdrops = (255 * _without(frames, (_usualness(frames) < _RARE) | has_object_color)).round().byte()
     view, offset = View(backdrops, share >= _KNOWN_COLORS_SHARE, _blur(seen, frames)), camera_offset(seen, footage)
     if offset is None:
-        return view
+        return view._replace(knows_pose=False)
     turn = math.radians(offset.turn)
     if max(abs(offset.right), abs(offset.down), abs(turn) / 2, abs(offset.zoom - 1) / 2) < _LEAST_MOVE:
         return view

@@ -89,9 +89,11 @@ def choose_recipe(front_end: bool, frozen: bool, align: bool, has_gradient: bool
     return Recipe([*first, repair._replace(arc=(0.0, 0.5)), second._replace(arc=(0.5, 1.0))], [], 1.0, 4000, 6000)
 
 
-def going_on(recipe: Recipe) -> Recipe:
-    """For a front end that has been trained already, and is only to be fitted to a place."""
-    main = [stage._replace(rate=stage.rate / 2) for stage in recipe.main]
+def going_on(recipe: Recipe, aligns: bool) -> Recipe:
+    """For a front end that has been trained already, and is only to be fitted to a place. Its alignment may be left alone."""
+    stages = [stage for stage in recipe.main if aligns or stage.update is not Updates.align]
+    total = sum(stage.length for stage in stages)
+    main = [stage._replace(rate=stage.rate / 2, length=stage.length / total) for stage in stages]
     return recipe._replace(main=main, n_updates=1000, n_states=3000)
 
 

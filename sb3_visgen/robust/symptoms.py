@@ -15,6 +15,8 @@ from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context
 from sb3_visgen.robust.place_view import share_of_objects
 
+# The observations of footage that are enough
+N_JUDGED = 192
 _ROWS_AT_ONCE, _THUMBNAIL_SIDE, _TINY = 64, 16, 1e-6
 
 
@@ -49,7 +51,7 @@ class _Reading(NamedTuple):
 
 
 def _read(agent: Agent, mix: Mix, raw: Any) -> _Reading:
-    site, window, context = agent.front_end, agent.window, Context(window=agent.window)
+    site, window, context = agent.find_front_end(), agent.window, Context(window=agent.window)
     assert site is not None
     # Shuffled, so that the state beside each is another one, and not the next
     runs = th.randperm(count_rows(raw) // window, generator=th.Generator().manual_seed(0))
@@ -87,7 +89,7 @@ def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
 @th.no_grad()
 def find_symptoms(agent: Agent, spec: ObservationSpec, seen: Any, footage: Any) -> Symptoms:
     """
-    :param agent: With its ``front_end`` set
+    :param agent: It must have a front end
     :param seen: Observations as a source gives them, in runs of the agent's window
     :param footage: The same of the place
     """
