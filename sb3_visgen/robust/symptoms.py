@@ -57,7 +57,7 @@ def _read(agent: Agent, mix: Mix, raw: Any) -> _Reading:
     runs = th.randperm(count_rows(raw) // window, generator=th.Generator().manual_seed(0))
     distances, frames = [], []
     for part in runs.tensor_split(max(len(runs) // max(mix.fewer_if_large(_ROWS_AT_ONCE // window), 2), 1)):
-        rows = (part[:, None] * window + th.arange(window)).flatten().numpy()
+        rows = (part[:, None] * window + th.arange(window)).flatten().tolist()
         observations, outputs = mix.as_seen(to_tensors(take_rows(raw, rows), agent.device)), []
         inputs = site.inputs(observations)
         repaired = {key: repair.repaired(repair.colors(inputs[key])) for key, repair in site.repairs.items()}
