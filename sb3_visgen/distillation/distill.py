@@ -152,7 +152,7 @@ def robustify(
             in_use.close()  # In here, as an env may fail to close.
 
         failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
-        if fitting is not None and n_eval_episodes != 0:
+        if fitting is not None and student is None and n_eval_episodes != 0:
             failure = fitting.describe_harm(teacher, copy, mix.spec) or failure
         copy.finish()
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
