@@ -150,10 +150,10 @@ def robustify(
             if front_end:
                 keep_seen(copy.model, source, copy.window, seed)
             in_use.close()  # In here, as an env may fail to close.
+            failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
+            if fitting is not None and student is None and n_eval_episodes != 0:
+                failure = fitting.describe_harm(teacher, copy, mix.spec) or failure
 
-        failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
-        if fitting is not None and student is None and n_eval_episodes != 0:
-            failure = fitting.describe_harm(teacher, copy, mix.spec) or failure
         copy.finish()
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
         files.finish(copy, failure if student is None else None)

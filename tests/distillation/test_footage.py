@@ -239,3 +239,15 @@ def test_a_fit_that_does_worse_on_the_footage_is_not_handed_over(doubts, is_refu
     with pytest.raises(ValueError, match="worse on the footage") if is_refused else nullcontext():
         robustify(robust, frames, 2, footage=frames, save_path=tmp_path / "fitted", progress_bar=False)
     assert [file.name for file in tmp_path.iterdir()] == ["fitted_rejected1.pt" if is_refused else "fitted.pt"]
+
+
+def test_a_stop_in_the_check_on_the_footage_keeps_the_training(monkeypatch, tmp_path):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    frames = np.random.default_rng(0).integers(0, 256, (40, 3, 16, 16), np.uint8)
+    robust = robustify(th.nn.Flatten(), frames, 2, n_eval_episodes=0, progress_bar=False)
+    monkeypatch.setattr("sb3_visgen.distillation.place_mix.find_symptoms", stop)
+    with pytest.raises(KeyboardInterrupt):
+        robustify(robust, frames, 2, footage=frames, save_path=tmp_path / "fitted", progress_bar=False)
+    assert (tmp_path / "fitted.partial").is_file()
