@@ -1,4 +1,4 @@
-"""Compare an exported file with the ``predict`` of the very model that was passed."""
+"""Compare an exported file with the very agent that was passed."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,14 +7,15 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
+from torch import nn
 
 from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.devices import without_cudnn
 from sb3_visgen.evaluation.playing import policy_of
-from sb3_visgen.export.formats import Runner
+from sb3_visgen.export.formats import Exported
 from sb3_visgen.export.network import REPAIRED, AgentNetwork, Arrays, Network
 from sb3_visgen.export.scores import recorded_scores
-from sb3_visgen.export.unfamiliarity import scoring
+from sb3_visgen.export.unfamiliarity import UNFAMILIARITY, act_and_score
 from sb3_visgen.observations.entries import ONLY_KEY
 from sb3_visgen.patching import eval_mode
 
@@ -27,7 +28,7 @@ _RULED_OUT = -1e7
 
 
 class CheckedFile(NamedTuple):
-    """The content of a file, an example of its inputs and of its outputs, and how far it is from the agent."""
+    """The content of a file, a batch of its inputs and of its outputs, and how far it is from the agent."""
 
     content: bytes
     inputs: Arrays
@@ -35,7 +36,7 @@ class CheckedFile(NamedTuple):
     difference: float
 
 
-def _predict(model: Any, statistics: VecNormalize | None, network: AgentNetwork, inputs: Arrays) -> Arrays:
+def predict(model: Any, statistics: VecNormalize | None, network: AgentNetwork, inputs: Arrays) -> Arrays:
     """What SB3's own wrappers and ``predict`` make of the network's inputs."""
     entries = {
         key: VecTransposeImage.transpose_image(array) if entry.transposed else array
@@ -46,12 +47,7 @@ def _predict(model: Any, statistics: VecNormalize | None, network: AgentNetwork,
     if network.recurrent:
         kwargs = {"state": tuple(np.ascontiguousarray(inputs[name].swapaxes(0, 1)) for name in ("hidden", "cell"))}
         kwargs["episode_start"] = inputs["episode_start"]
-    with (
-        eval_mode(policy_of(model)),
-        recorded_scores(uncompiled(policy_of(model))) as scores,
-        th.compiler.set_stance("force_eager"),  # A compiled part would be compiled again for each batch size.
-        without_cudnn(),  # On a GPU, its convolutions round by more than the tolerance.
-    ):
+    with eval_mode(policy_of(model)), recorded_scores(uncompiled(policy_of(model))) as scores:
         action, state = model.predict(statistics.normalize_obs(obs) if statistics else obs, deterministic=True, **kwargs)
     outputs = {"action": action}
     if scores and "scores" in network.output_names:
@@ -71,41 +67,31 @@ def _excuse_rounding(actual: Arrays, expected: Arrays, network: AgentNetwork) ->
     expected["action"][tied] = actual["action"][tied]
 
 
-def largest_difference(run: Runner, model: Any, statistics: VecNormalize | None, network: AgentNetwork) -> float:
-    """Over all outputs for random inputs. It raises if that is more than rounding explains."""
-    rng, largest = np.random.default_rng(0), 0.0
-    for n in _BATCH_SIZES:
-        inputs = network.sample(n, rng)
-        actual = dict(zip(network.output_names, run(inputs), strict=True))
-        expected = scoring(policy_of(model), _predict, network.unfamiliarity)(model, statistics, network, inputs)
-        _check_shapes(actual, expected, n)
-        if "scores" in expected:
-            _excuse_rounding(actual, expected, network)
-        largest = max(largest, _difference(actual, expected))
-    return largest
-
-
-def difference_from(call: Callable[[Arrays], Arrays], run: Runner, network: Network, batch_size: int | None = None) -> float:
+def check_file(
+    file: Exported, network: Network, agent: nn.Module, call: Callable[[Arrays], Arrays], batch_size: int | None = None
+) -> CheckedFile:
     """
-    The same for an agent that is not SB3's.
+    Compare all outputs for random inputs, and raise if they differ by more than rounding explains.
 
-    :param call: Gives the outputs of the live agent, in order
+    :param call: Runs the live agent, and gives its outputs by name
     :param batch_size: The only one that the file takes, if it has one
     """
     rng, largest = np.random.default_rng(0), 0.0
     for n in _BATCH_SIZES if batch_size is None else (batch_size,) * 2:
         inputs = network.sample(n, rng)
-        expected = call(inputs)
-        actual = dict(zip(expected, run(inputs), strict=True))
-        _check_shapes(actual, expected, n)
+        actual = dict(zip(network.output_names, file.run(inputs), strict=True))
+        # A compiled part would be compiled again for each batch size, and cuDNN rounds by more than the tolerance.
+        with th.compiler.set_stance("force_eager"), without_cudnn():
+            expected: dict[str, Any] = act_and_score(agent, call, inputs) if network.unfamiliarity else call(inputs)
+        if network.unfamiliarity:
+            expected[UNFAMILIARITY] = expected[UNFAMILIARITY].cpu().numpy()
+        for name, values in expected.items():
+            if actual[name].shape != values.shape:
+                raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
+        if isinstance(network, AgentNetwork) and "scores" in expected:
+            _excuse_rounding(actual, expected, network)
         largest = max(largest, _difference(actual, expected))
-    return largest
-
-
-def _check_shapes(actual: Arrays, expected: Arrays, n: int) -> None:
-    for name, values in expected.items():
-        if actual[name].shape != values.shape:
-            raise ValueError(f"`{name}` has shape {actual[name].shape} for a batch of {n}, and should have {values.shape}")
+    return CheckedFile(file.content, inputs, actual, largest)
 
 
 def _difference(actual: Arrays, expected: Arrays) -> float:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from sb3_visgen.adapters.policies import uncompiled
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.evaluation.playing import policy_of
-from sb3_visgen.export.check import CheckedFile, largest_difference
+from sb3_visgen.export.check import CheckedFile, check_file, predict
 from sb3_visgen.export.copying import policy_on_cpu
 from sb3_visgen.export.formats import Exporter, find_exporter
 from sb3_visgen.export.inputs import make_inputs, observation_statistics
@@ -161,8 +162,6 @@ def _sb3_export(
     def make() -> CheckedFile:
         with patch(policy, "_predictor", None) if drop_monte_carlo else nullcontext():
             network = AgentNetwork(policy_on_cpu(policy), inputs, unfamiliarity)
-            content, run = export(network, network.example_tensors())
-            difference = largest_difference(run, model, statistics, network)
-        return CheckedFile(content, network.example, network.example_outputs, difference)
+            return check_file(export(network), network, policy_of(model), partial(predict, model, statistics, network))
 
     return make

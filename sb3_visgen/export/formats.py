@@ -20,7 +20,6 @@ from sb3_visgen.robust.onnx_graph import require_onnx
 
 # From named inputs to the outputs, in order
 Runner = Callable[[Arrays], list[np.ndarray]]
-Tensors = tuple[th.Tensor, ...]
 
 _PRODUCER, _OPSET = "sb3_visgen", 18
 
@@ -30,36 +29,40 @@ class Exported(NamedTuple):
     run: Runner
 
 
-def _as_runner(module: Callable[..., Tensors]) -> Runner:
+def _as_runner(module: Callable[..., tuple[th.Tensor, ...]]) -> Runner:
     return lambda inputs: [output.numpy() for output in module(*map(th.tensor, inputs.values()))]
 
 
-def _free_batch(example: Tensors) -> tuple[tuple[dict, ...]]:
+def _free_batch(network: Network) -> tuple[tuple[dict, ...]]:
     batch = th.export.Dim("batch")
-    return (tuple({0: batch} for _ in example),)
+    return (tuple({0: batch} for _ in network.example),)
 
 
-def _traced_onnx(network: Network, example: Tensors) -> Any:
+def _program(network: Network) -> th.export.ExportedProgram:
+    return th.export.export(network, network.example, dynamic_shapes=_free_batch(network))
+
+
+def _traced_onnx(network: Network) -> Any:
     """``torch.export`` cannot look into TorchScript, and the older exporter can."""
     import onnx
 
-    names: dict[str, Any] = {"input_names": network.input_names, "output_names": network.output_names}
+    names: dict[str, Any] = {"input_names": network.input_names, "output_names": network.output_names, "opset_version": _OPSET}
     axes = {name: {0: "batch"} for name in (*network.input_names, *network.output_names)}
     file: Any = io.BytesIO()
-    th.onnx.export(_trace(network, example), example, file, **names, dynamic_axes=axes, opset_version=_OPSET, dynamo=False)
+    th.onnx.export(_trace(network), network.example, file, **names, dynamic_axes=axes, dynamo=False)
     return onnx.load_model_from_string(file.getvalue())
 
 
-def onnx_model(network: Network, example: Tensors) -> Any:
+def onnx_model(network: Network) -> Any:
     if any(isinstance(module, th.jit.ScriptModule) for module in network.modules()):
-        return _traced_onnx(network, example)
+        return _traced_onnx(network)
     # Without torchvision, this logger warns about each of that package's operators, though no agent uses them.
     with patch(logging.getLogger("torch.onnx._internal.exporter._registration"), "disabled", True):
         program = th.onnx.export(
-            th.export.export(network, example, dynamic_shapes=_free_batch(example)),
+            _program(network),
             input_names=network.input_names,
             output_names=network.output_names,
-            dynamic_shapes=_free_batch(example),
+            dynamic_shapes=_free_batch(network),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
@@ -85,8 +88,8 @@ def onnx_file(model: Any) -> Exported:
     return Exported(content, lambda inputs: session.run(None, inputs))
 
 
-def _onnx(network: Network, example: Tensors) -> Exported:
-    return onnx_file(onnx_model(network, example))
+def _onnx(network: Network) -> Exported:
+    return onnx_file(onnx_model(network))
 
 
 def is_our_onnx(path: Path) -> bool:
@@ -109,29 +112,29 @@ class _Unreadable(th.Tensor):
     __bool__ = __int__ = __float__ = __index__ = __array__ = item = tolist = numpy = equal = allclose = _refuse
 
 
-def _trace(network: Network, example: Tensors) -> Any:
+def _trace(network: Network) -> Any:
     # Tracing keeps the branch that the example takes, and the check's inputs may never take another.
     with rehearsing_capture():  # As in the file, a front end takes no shortcuts.
-        network(*(tensor.as_subclass(_Unreadable) for tensor in example))
-    return th.jit.trace(network, example, check_trace=False)
+        network(*(tensor.as_subclass(_Unreadable) for tensor in network.example))
+    return th.jit.trace(network, network.example, check_trace=False)
 
 
-def _torchscript(network: Network, example: Tensors) -> Exported:
+def _torchscript(network: Network) -> Exported:
     file = io.BytesIO()
     # Freezing drops the weights that acting does not use.
-    th.jit.save(th.jit.freeze(_trace(network, example)), file)
+    th.jit.save(th.jit.freeze(_trace(network)), file)
     file.seek(0)
     return Exported(file.getvalue(), _as_runner(th.jit.load(file)))
 
 
-def _exported_program(network: Network, example: Tensors) -> Exported:
+def _exported_program(network: Network) -> Exported:
     file = io.BytesIO()
-    th.export.save(th.export.export(network, example, dynamic_shapes=_free_batch(example)), file)
+    th.export.save(_program(network), file)
     file.seek(0)
     return Exported(file.getvalue(), _as_runner(th.export.load(file).module()))
 
 
-Exporter = Callable[[Network, Tensors], Exported]
+Exporter = Callable[[Network], Exported]
 _EXPORTERS = {".onnx": _onnx, ".pt": _torchscript, ".pt2": _exported_program}
 
 

@@ -10,14 +10,12 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_visgen.devices import without_cudnn
-from sb3_visgen.export.check import CheckedFile, difference_from
+from sb3_visgen.export.check import CheckedFile, check_file
 from sb3_visgen.export.copying import policy_on_cpu
 from sb3_visgen.export.formats import Exporter, onnx_file, onnx_model
 from sb3_visgen.export.inputs import Input
 from sb3_visgen.export.network import REPAIRED, Arrays, Network
 from sb3_visgen.export.onnx_joining import put_before
-from sb3_visgen.export.unfamiliarity import scoring
 from sb3_visgen.observations.entries import ONLY_KEY, space_entries, to_dtype, to_entries
 from sb3_visgen.robust import WithFrontEnd
 from sb3_visgen.robust.agent import leave_training_mode
@@ -30,7 +28,7 @@ from sb3_visgen.robust.results import as_tensor, leaves
 class _SampledNetwork(Network):
     """:param boxes: The space of each input, by name"""
 
-    def __init__(self, boxes: Mapping[str, Any], unfamiliarity: bool = False) -> None:
+    def __init__(self, boxes: Mapping[str, Any], unfamiliarity: bool) -> None:
         super().__init__(unfamiliarity)
         self.boxes, self.input_names = dict(boxes), list(boxes)
 
@@ -97,52 +95,41 @@ def _space_of(example: Any) -> spaces.Space:
 
 def _export_module(module: nn.Module, space: spaces.Space, export: Exporter, unfamiliarity: bool) -> CheckedFile:
     network = _ModuleNetwork(module, space, unfamiliarity)
-    content, run = export(network, network.example_tensors())
     # A call may change a module's state.
     live, device = copy_for_acting(module), next(module.parameters(), th.empty(0)).device
 
     def call(inputs: Arrays) -> Arrays:
-        with th.compiler.set_stance("force_eager"), without_cudnn():
-            outputs = network.outputs_of(live, {name: th.tensor(array, device=device) for name, array in inputs.items()})
+        outputs = network.outputs_of(live, {name: th.tensor(array, device=device) for name, array in inputs.items()})
         return {name: output.cpu().numpy() for name, output in outputs.items()}
 
-    difference = difference_from(scoring(live, call, unfamiliarity), run, network)
-    return CheckedFile(content, network.example, network.example_outputs, difference)
+    return check_file(export(network), network, live, call)
 
 
 def _export_front_end(model: FunctionWithFrontEnd, export: Exporter, unfamiliarity: bool) -> CheckedFile:
-    front_end = model.front_end
-    boxes = {key: model.spec.images[key].space for key in front_end.image_keys}
-    network = _RepairNetwork(front_end.repairs, boxes, unfamiliarity)
-    content, run = export(network, network.example_tensors())
+    boxes = {key: model.spec.images[key].space for key in model.front_end.image_keys}
+    network = _RepairNetwork(model.front_end.repairs, boxes, unfamiliarity)
 
     def call(inputs: Arrays) -> Arrays:
-        with without_cudnn():
-            return {f"{REPAIRED}{key}": images for key, images in model.repaired(inputs).items()}
+        return {f"{REPAIRED}{key}": images for key, images in model.repaired(inputs).items()}
 
-    difference = difference_from(scoring(model, call, unfamiliarity), run, network)
-    return CheckedFile(content, network.example, network.example_outputs, difference)
+    return check_file(export(network), network, model, call)
 
 
 def _export_graph(model: FunctionWithFrontEnd, unfamiliarity: bool) -> CheckedFile:
     """The file has the inputs and outputs of the original, and after them any score of unfamiliarity."""
     graph, boxes, takes_dict = model.agent, space_entries(model.spec.space), isinstance(model.spec.space, spaces.Dict)
     keys = graph.by_input({key: key for key in boxes} if takes_dict else ONLY_KEY)
-    samples = _SampledNetwork({name: _with_dtype(boxes[key], graph.dtypes[name]) for name, key in keys.items()})
+    samples = _SampledNetwork({name: _with_dtype(boxes[key], graph.dtypes[name]) for name, key in keys.items()}, unfamiliarity)
     repairs = dict(zip(model.front_end.image_keys, model.front_end.repairs, strict=True))
     repaired = {name: repairs[key] for name, key in keys.items() if key in repairs}
     network = _RepairNetwork(nn.ModuleList(repaired.values()), {name: samples.boxes[name] for name in repaired}, unfamiliarity)
 
     def call(inputs: Arrays) -> Arrays:
         entries = {keys[name]: array for name, array in inputs.items()}
-        with without_cudnn():
-            return dict(zip(graph.output_names, model(entries if takes_dict else entries[ONLY_KEY]), strict=True))
+        return dict(zip(graph.output_names, model(entries if takes_dict else entries[ONLY_KEY]), strict=True))
 
-    example = samples.sample(graph.batch_size or 1, np.random.default_rng(1))
-    live = scoring(model, call, unfamiliarity)
-    outputs = live(example)
-    content, run = onnx_file(put_before(onnx_model(network, network.example_tensors()), graph.content))
-    return CheckedFile(content, example, outputs, difference_from(live, run, samples, graph.batch_size))
+    samples.output_names = [*graph.output_names, *network.output_names[len(repaired) :]]
+    return check_file(onnx_file(put_before(onnx_model(network), graph.content)), samples, model, call, graph.batch_size)
 
 
 def _with_dtype(space: Any, dtype: Any) -> Any:

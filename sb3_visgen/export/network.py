@@ -28,6 +28,7 @@ class Network(nn.Module):
     """
 
     input_names: list[str]
+    output_names: list[str]
 
     def __init__(self, unfamiliarity: bool) -> None:
         super().__init__()
@@ -46,13 +47,8 @@ class Network(nn.Module):
     def _run_example(self) -> None:
         """The last step of a constructor."""
         # The exporters would take the size of a batch of one for fixed.
-        self.example = self.sample(3, np.random.default_rng(1))
-        outputs = self._outputs(*self.example_tensors())
-        self.example_outputs = {name: output.numpy() for name, output in outputs.items()}
-        self.output_names = list(outputs)
-
-    def example_tensors(self) -> tuple[th.Tensor, ...]:
-        return tuple(map(th.tensor, self.example.values()))
+        self.example = tuple(map(th.tensor, self.sample(3, np.random.default_rng(1)).values()))
+        self.output_names = list(self._outputs(*self.example))
 
     def forward(self, *tensors: th.Tensor) -> tuple[th.Tensor, ...]:
         return tuple(self._outputs(*tensors).values())

@@ -14,14 +14,12 @@ from sb3_visgen.robust.unfamiliarity import highest, measure, score
 
 UNFAMILIARITY = "unfamiliarity"
 
-Act = Callable[..., dict[str, Any]]
-
 
 def repairs_in(agent: nn.Module) -> list[FrameRepair]:
     return [module for module in agent.modules() if isinstance(module, FrameRepair)]
 
 
-def act_and_score(agent: nn.Module, act: Act, *inputs: Any) -> dict[str, Any]:
+def act_and_score(agent: nn.Module, act: Callable[..., dict[str, Any]], *inputs: Any) -> dict[str, Any]:
     """The outputs of ``act``, which runs the agent, and then the score as a tensor. No frame is repaired a second time."""
     scores: list[th.Tensor] = []
 
@@ -35,13 +33,3 @@ def act_and_score(agent: nn.Module, act: Act, *inputs: Any) -> dict[str, Any]:
     if UNFAMILIARITY in outputs:
         raise ValueError(f"it has an output named `{UNFAMILIARITY}` already")
     return outputs | {UNFAMILIARITY: highest(scores)}
-
-
-def scoring(agent: nn.Module, call: Act, is_wanted: bool) -> Act:
-    """The same for a call of the live agent, which gives arrays. If the score is not wanted, it is that call."""
-
-    def call_and_score(*inputs: Any) -> dict[str, Any]:
-        outputs = act_and_score(agent, call, *inputs)
-        return outputs | {UNFAMILIARITY: outputs[UNFAMILIARITY].cpu().numpy()}
-
-    return call_and_score if is_wanted else call
