@@ -1,6 +1,7 @@
 """What each kind of recording gives, against what the env gave."""
 
 import copy
+import resource
 import tracemalloc
 
 import gymnasium as gym
@@ -86,6 +87,32 @@ def test_array_files(tmp_path):
     for path in (folder, str(folder), [folder / "run2.npz", folder / "run10.npy"], *tmp_path.glob("*.npz")):
         observations, lengths, _ = read_all(path)
         assert np.array_equal(observations, FRAMES) and lengths == [5, 19]
+
+
+def test_files_of_one_frame_each_are_an_episode_for_each_folder(tmp_path):
+    for index, frame in enumerate(FRAMES):
+        (folder := tmp_path / f"run {index // 14}").mkdir(exist_ok=True)
+        np.save(folder / f"{index}.npy", frame)
+    observations, lengths, _ = read_all(tmp_path, ppo(IMAGE))
+    assert np.array_equal(observations, FRAMES) and lengths == [14, 10]
+
+
+def test_a_folder_may_have_more_files_than_can_be_open(tmp_path):
+    for index in range(300):
+        np.save(tmp_path / f"{index}.npy", FRAMES[:2])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))  # That of macOS
+    try:
+        assert read_all(tmp_path)[1] == [2] * 300
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_shrunk_video_keeps_the_colours_of_single_pixels(tmp_path):
+    columns = np.tile(np.array([[255, 0, 0], [0, 0, 255]], np.uint8), (2, 36, 18, 1))
+    video = write_video(tmp_path / "a.mp4", columns.repeat(16, 1).repeat(16, 2))
+    red = read_all(video, ppo(IMAGE))[0][:, 0]
+    assert red[..., ::2].mean() - red[..., 1::2].mean() > 100
 
 
 def test_a_large_file_is_not_loaded(tmp_path):

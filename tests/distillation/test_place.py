@@ -43,6 +43,12 @@ def saved(path, *arrays, **named):
     return path
 
 
+def array_for_each_frame(folder):
+    for index, frame in enumerate(FILM):
+        np.save(folder / f"{index}.npy", frame.transpose(2, 0, 1))
+    return folder
+
+
 FORMS = {
     "array": lambda folder: FILM,
     "channels first": lambda folder: th.tensor(FILM).movedim(3, 1),
@@ -56,6 +62,7 @@ FORMS = {
     "video that seeks badly": lambda folder: write_video(folder / "a.mpg", FILM, "mpeg2video"),
     "folder": photos,
     "npy": lambda folder: saved(folder / "a.npy", FILM),
+    "npy for each frame": array_for_each_frame,
     "npz": lambda folder: saved(folder / "a.npz", frames=FILM, times=STEPS, fps=25),
     "npz of episodes": lambda folder: saved(folder / "a.npz", FILM[:7], FILM[7:]),
     "data set": lambda folder: {"obs": FILM, "dones": STEPS == 9},
@@ -167,7 +174,7 @@ def test_another_range_is_noted_and_undone(given, wanted, tmp_path):
         ([], IMAGE, "no frames"),
         (FILM * np.nan, IMAGE, "NaN"),
         (None, IMAGE, "but got a NoneType"),
-        (__file__, IMAGE, "Cannot read footage"),
+        (__file__, IMAGE, "Cannot read frames"),
         ("missing.mp4", IMAGE, "no file or folder missing.mp4"),
     ],
 )

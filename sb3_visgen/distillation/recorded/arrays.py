@@ -145,6 +145,8 @@ def _from_table(table: Mapping[str, Any], space: spaces.Space | None) -> Episode
 
 def from_arrays(frames: Any, space: spaces.Space | None) -> Episodes:
     """:param space: What the agent observes, if it knows"""
+    if isinstance(frames, Episodes):
+        return frames
     if isinstance(frames, Mapping):
         return _from_table(frames, space)
     if isinstance(frames, list | tuple) and frames:

@@ -12,14 +12,12 @@ import torch as th
 
 from sb3_visgen.distillation.recorded.arrays import from_arrays, is_table, shape_of
 from sb3_visgen.distillation.recorded.footage import Run, RunReader, whole_runs
-from sb3_visgen.distillation.recorded.reading import FOLDER_SUFFIXES, are_unnamed, files_of, read_array_file
+from sb3_visgen.distillation.recorded.reading import are_unnamed, files_of, open_array_files
 from sb3_visgen.observations.entries import space_entries, to_entries
 from sb3_visgen.observations.spec import MIN_IMAGE_SIDE, ObservationSpec
 from sb3_visgen.robust.episodes import Episodes
 from sb3_visgen.storage.media import PHOTO_SUFFIXES
 
-# A decoder shrinks frames to this multiple of the agent's size. Going all the way, it would blur their colours.
-_DECODED_SCALE = 4
 _KINDS = "a video, a folder of frames, an array, a .npy or .npz file, a list of those, or a dict with one for each camera"
 
 
@@ -76,20 +74,14 @@ def _check_keys(given: Mapping[str, Any], spec: ObservationSpec) -> None:
 def _decoded(run: Run, key: str, spec: ObservationSpec) -> Clip:
     if (image := spec.color_images.get(key)) is None:
         raise ValueError(f"{key!r} is no colour image, so {run.place} cannot stand for it. Give it as an array.")
-    height, width, _ = next(run.frames(None)).shape
-    size = min(height, _DECODED_SCALE * image.height), min(width, _DECODED_SCALE * image.width)
-    return Clip(RunReader(run, size), np.array([len(run.items)]), (height, width))
+    return Clip(RunReader(run, (image.height, image.width)), np.array([len(run.items)]), run.own_size())
 
 
-def _from_paths(paths: Sequence[Path], key: str | None, spec: ObservationSpec) -> Clips:
-    for path in paths:
-        if not path.exists():
-            raise FileNotFoundError(f"There is no file or folder {path} to read footage from.")
-        if not path.is_dir() and path.suffix.lower() not in FOLDER_SUFFIXES:
-            raise ValueError(f"Cannot read footage from {path}. Its name must end in {', '.join(FOLDER_SUFFIXES)}.")
-    kind, files = files_of(paths)
+def _from_paths(paths: Sequence[Any], key: str | None, spec: ObservationSpec) -> Clips:
+    kind, files = files_of([Path(path).expanduser() for path in paths])
     if kind == "arrays":
-        return [clip for file in files for clip in find_clips(read_array_file(file), spec, key)]
+        contents = open_array_files(files, of_images=key is None or key in spec.images)
+        return [clip for content in contents for clip in find_clips(content, spec, key)]
     camera = key or _only_camera(spec)
     return [(camera, _decoded(run, camera, spec)) for run in whole_runs(files)]
 
@@ -139,14 +131,14 @@ def find_clips(footage: Any, spec: ObservationSpec, key: str | None = None) -> C
     :param key: The entry that all of the footage is of, if that is known
     """
     if _is_path(footage):
-        return _from_paths([Path(footage).expanduser()], key, spec)
+        return _from_paths([footage], key, spec)
     if isinstance(footage, Mapping) and (_has_paths(footage) or not is_table(footage, spec.space)):
         return _from_dict(footage, key, spec)
-    if not isinstance(footage, np.ndarray | th.Tensor | Mapping | list | tuple):
+    if not isinstance(footage, np.ndarray | th.Tensor | Mapping | list | tuple | Episodes):
         raise ValueError(f"Footage must be {_KINDS}, but got a {type(footage).__name__}.")
     if isinstance(footage, list | tuple) and footage:
         if all(_is_path(item) and Path(item).suffix.lower() in PHOTO_SUFFIXES for item in footage):
-            return _from_paths([Path(item).expanduser() for item in footage], key, spec)
+            return _from_paths(footage, key, spec)
         if _is_clip(footage[0], key, spec):
             return [clip for item in footage for clip in find_clips(item, spec, key)]
     return _from_episodes(from_arrays(footage, spec.space), key, spec)

@@ -20,6 +20,8 @@ from sb3_visgen.storage.media import VIDEO_SUFFIXES, frame_times, read_photo, re
 _MAX_RUN_LENGTH, _MIN_RUNS = 200, 10
 # No photo is shrunk for this side.
 _ANY_SIDE = 10**6
+# A decoder shrinks frames to this multiple of the agent's size. Going all the way, it would blur their colours.
+_DECODED_SCALE = 4
 
 Size = tuple[int, int] | None
 
@@ -37,11 +39,21 @@ class Run(NamedTuple):
     items: Sequence[Any]
     is_first: bool = True
 
+    def own_size(self) -> tuple[int, int]:
+        """The height and width of its first frame."""
+        height, width, _ = next(self.frames(None)).shape
+        return height, width
+
     def frames(self, size: Size) -> Iterator[np.ndarray]:
         """:param size: A height and a width, or None for that of each file"""
         if isinstance(self.items[0], Path):
-            return (_photo(path, size) for path in self.items)
-        return itertools.islice(read_video(self.place, size, None if self.is_first else self.items[0]), len(self.items))
+            pictures = (read_photo(path, 2 * max(size) if size else _ANY_SIDE) for path in self.items)
+        else:
+            height, width, _ = next(read_video(self.place)).shape
+            larger = size and (min(height, _DECODED_SCALE * size[0]), min(width, _DECODED_SCALE * size[1]))
+            pictures = (Image.fromarray(x) for x in read_video(self.place, larger, None if self.is_first else self.items[0]))
+        for picture in itertools.islice(pictures, len(self.items)):
+            yield np.asarray(picture.resize(size[::-1], Image.Resampling.BILINEAR) if size else picture)
 
 
 class RunReader:
@@ -62,12 +74,6 @@ class RunReader:
         while self._place < place:
             self._frame, self._place = next(self._frames, None), self._place + 1
         return self._frame
-
-
-def _photo(path: Path, size: Size) -> np.ndarray:
-    if size is None:
-        return np.asarray(read_photo(path, _ANY_SIDE))
-    return np.asarray(read_photo(path, 2 * max(size)).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
 def whole_runs(files: Sequence[Path]) -> list[Run]:
@@ -104,12 +110,12 @@ def _own_image(spec: ObservationSpec) -> ImageSpec:
     return spec.images[keys[0]]
 
 
-def _described_image(first: np.ndarray, layout: Mapping[str, Any]) -> ImageSpec:
+def _described_image(size: tuple[int, int], layout: Mapping[str, Any]) -> ImageSpec:
     """For an agent that does not tell: frames as they are decoded, unless the user's options describe others."""
-    decoded = spaces.Box(0, 255, first.shape, np.uint8)
+    decoded = spaces.Box(0, 255, (*size, 3), np.uint8)
     described = ImageSpec.infer(decoded, False, value_range=layout.get("value_range"))
     channels_first, n_colors = bool(layout.get("channels_first")), 1 if layout.get("frame_channels") == 1 else 3
-    shape = (n_colors, *first.shape[:2]) if channels_first else (*first.shape[:2], n_colors)
+    shape = (n_colors, *size) if channels_first else (*size, n_colors)
     black, white = described.color_range()
     space = spaces.Box(black, white, shape, np.uint8 if (black, white) == (0, 255) else np.float32)
     return ImageSpec.infer(space, channels_first, n_colors)
@@ -152,7 +158,7 @@ def from_footage(files: Sequence[Path], spec: ObservationSpec | None, layout: Ma
     :param spec: What the agent observes, if it knows. The frames are then stretched to its size.
     """
     runs = _runs(files, n_states)
-    image = _described_image(next(runs[0].frames(None)), layout) if spec is None else _own_image(spec)
+    image = _described_image(runs[0].own_size(), layout) if spec is None else _own_image(spec)
     size = None if spec is None else (image.height, image.width)
     chosen = choose_episodes([len(run.items) for run in runs], n_states, image.height * image.width * image.n_colors)
     decoded = [_decode(runs[index], size, image) for index in chosen]

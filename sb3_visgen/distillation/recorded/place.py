@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -132,12 +133,12 @@ def _in_layout(stacks: th.Tensor, image: ImageSpec) -> np.ndarray:
     return to_dtype(images.numpy(), image.space.dtype)
 
 
-def _choose_runs(lead: _Track, n_states: int, run_length: int, frame_skip: int) -> list[np.ndarray]:
+def _choose_runs(lead: _Track, n_states: int, frame_skip: int) -> list[np.ndarray]:
     """The places of whole episodes, or of runs from all over them if those are too many."""
-    runs = [np.arange(start, end, frame_skip) for start, end in zip(lead.bounds, lead.bounds[1:], strict=False) if start < end]
+    runs = [np.arange(start, end, frame_skip) for start, end in pairwise(lead.bounds) if start < end]
     if (total := sum(map(len, runs))) <= n_states:
         return runs
-    runs = [part for run in runs for part in np.array_split(run, max(len(run) // run_length, 1))]
+    runs = [part for run in runs for part in np.array_split(run, max(len(run) // _RUN_LENGTH, 1))]
     return _evenly(runs, max(n_states * len(runs) // total, 1))
 
 
@@ -178,7 +179,7 @@ def open_place(footage: Any, spec: ObservationSpec, seen: Any, n_states: int = 6
     lead = min((tracks[key] for key in cameras), key=lambda track: track.bounds[-1])
     n_values = sum(math.prod(image.space.shape) for key, image in spec.images.items() if key in tracks)
     n_states = min(n_states, max(_MAX_VALUES // n_values, 2 * _RUN_LENGTH))
-    chosen = _choose_runs(lead, n_states, _RUN_LENGTH, as_count("frame_skip", frame_skip))
+    chosen = _choose_runs(lead, n_states, as_count("frame_skip", frame_skip))
 
     images: dict[str, _Images] = {}
     parts: dict[str, list[Any]] = {}
