@@ -20,6 +20,10 @@ _N_SEEN, _N_FOOTAGE = 128, 64
 _STILL, _REPEATED = 0.12, 0.01
 # The brightest value of a black bar
 _BLACK = 0.08
+# The bins of saturation, hue and brightness, and what lies beyond the ends of each
+_BINS, _ENDS = (12, 48, 8), ("nearest", "wrap", "nearest")
+# A colour with a smaller share counts as absent. A swap must bring back so much more of the seen colours than it loses.
+_TRACE, _LEAST_GAIN = 1e-5, 0.4
 
 
 class Slip(NamedTuple):
@@ -38,9 +42,8 @@ class Slip(NamedTuple):
 
 def _true_cameras(seen: Mapping[str, View], footage: Mapping[str, View]) -> dict[str, str]:
     """For each key of the footage, the seen camera that it shows."""
-    keys, given = list(seen), {key: key for key in footage}
-    if len(keys) == 1 or not footage:
-        return given
+    if len(keys := list(seen)) == 1:
+        return {key: key for key in footage}
     scores = np.array([[likeness(seen[key], view) for key in keys] for view in footage.values()])
     # Each camera that changes its place must gain so much, and a poor match is no better than none.
     stays = np.array([[key == own for key in keys] for own in footage])
@@ -62,30 +65,37 @@ def _frozen(key: str, seen: View, footage: th.Tensor) -> list[Slip]:
     # Faint movement, or the noise of a live sensor, changes most frames a little.
     if np.median([float((one - other).abs().max()) for one, other in pairwise(footage[start:stop])]) > _REPEATED:
         return []
-    finding = f"Frames {start + 1} to {stop} of {len(footage)} repeat one picture, so the feed froze or nothing moved at all."
+    # Long footage has been thinned out, so the numbers of its frames are not the user's.
+    span = f"From {start / len(footage):.0%} to {stop / len(footage):.0%} of the footage"
+    finding = f"{span}, one picture repeats, so the feed froze or nothing moved at all."
     return [Slip("frozen feed", key, finding, "Check that the camera streams, and read and copy a new frame at every step.")]
 
 
-def _palette(small: th.Tensor) -> np.ndarray:
-    """The share of pixels of each saturation and hue, which light changes little. Grey is left out."""
-    red, green, blue = small.transpose(0, 1).flatten(1).numpy()
-    chroma = (green - (red + blue) / 2 + 1j * math.sqrt(0.75) * (red - blue)) / (red + green + blue + 0.15)
-    places = np.log(np.abs(chroma) + 1e-6).clip(max=0), np.angle(chroma)
-    counts = np.histogram2d(*places, bins=(6, 48), range=[(-2.7, 0), (-np.pi, np.pi)])[0]
-    return ndimage.gaussian_filter(counts / len(red), (0.8, 1.0), mode=("nearest", "wrap"))
+def _palette(frames: th.Tensor, most: int) -> np.ndarray:
+    """The share of each colour but grey. Pixels count as far as they change, as a new place keeps objects, not backgrounds."""
+    step = max(min(frames.shape[2:]) // 64, 1)  # Shrinking would blend a small object with what is behind it.
+    frames = frames[:: math.ceil(len(frames) / most), :, ::step, ::step]
+    red, green, blue = frames.unbind(1)
+    x, y = green - (red + blue) / 2, math.sqrt(0.75) * (red - blue)
+    saturation = 1 + (th.hypot(x, y) / (red + green + blue + 0.15)).log() / 2.7
+    colors = th.stack([saturation.clamp(0, 1), th.atan2(y, x) / math.tau + 0.5, frames.amax(1).sqrt()], dim=3)
+    weights = ((frames - frames.mean(0)).abs().amax(1) / 0.3).clamp(max=1).square() * (saturation > 0)
+    counts = th.histogramdd(colors, _BINS, range=[0, 1] * 3, weight=weights)[0]
+    return ndimage.gaussian_filter(counts.numpy() / weights.numel(), (0.7, 0.7, 1.4), mode=_ENDS)
 
 
-def _red_and_blue(key: str, seen: View, footage: View) -> list[Slip]:
-    """Seen colours must come back, in about their amounts, when the two are swapped, and almost none may get lost."""
-    if seen.small.shape[1] != 3 or footage.small.shape[1] != 3:
+def _red_and_blue(key: str, seen: th.Tensor, footage: th.Tensor) -> list[Slip]:
+    """Each distinct seen colour votes by whether it comes back in about its amount, with the swap or without."""
+    if seen.shape[1] != 3:
         return []
-    before, now = _palette(seen.small), _palette(footage.small)
-    kept, swapped = (2 * np.sqrt(before * amounts) / (before + amounts + 1e-5) for amounts in (now, now[:, ::-1]))
+    before, now = _palette(seen, _N_SEEN), _palette(footage, _N_FOOTAGE)
+    kept, swapped, unaffected = (
+        2 * np.sqrt(before * shares) / (before + shares + _TRACE) for shares in (now, now[:, ::-1], before[:, ::-1])
+    )
+    is_peak = (before > _TRACE) & (before == ndimage.maximum_filter(before, 3, mode=_ENDS))
     # Objects are small, so rare colours count for more than their share.
-    weights = before**0.3 * (before > 1e-5)
-    weights /= weights.sum() + 1e-9
-    gained, lost = ((weights * change.clip(min=0)).sum() for change in (swapped - kept, kept - swapped))
-    if gained < 0.3 or lost > gained / 8 or (weights * swapped).sum() < 0.6:
+    votes = is_peak * before**0.1 * (1 - unaffected)
+    if (votes * (swapped - kept)).sum() <= _LEAST_GAIN * votes.sum():
         return []
     finding = "The colours are those of training with red and blue swapped. OpenCV gives frames in that order."
     return [Slip("swapped red and blue", key, finding, "frame = frame[..., ::-1]")]
@@ -145,7 +155,7 @@ def _picture_slips(
         slips.append(Slip("orientation", key, f"The picture is {way.name}.{doubts}", f"frame = {way.code}"))
     if crop:
         slips.append(_crop(key, crop, size[::-1] if way.quarters % 2 else size, before.aspect))
-    return slips + _red_and_blue(key, before, now)
+    return slips + _red_and_blue(key, seen, footage)
 
 
 def find_slips(
@@ -159,8 +169,6 @@ def find_slips(
     :param sizes: The height and width that those had before
     :return: Each camera's slips, in the order in which to apply their remedies. A frozen feed hides those of its picture.
     """
-    if unknown := sorted(set(footage) - (set(seen) & set(sizes))):
-        raise ValueError(f"The footage has cameras without seen frames or without a size: {unknown}.")
     before = {key: View(frames, _N_SEEN) for key, frames in seen.items()}
     now = {key: View(frames, _N_FOOTAGE) for key, frames in footage.items()}
     slips = []

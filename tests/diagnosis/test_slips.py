@@ -86,6 +86,11 @@ def test_red_and_blue_show_in_other_light_but_not_in_grey():
     assert kinds(slips_of(table(1).mean(1, keepdim=True).flip(2), SEEN.mean(1, keepdim=True))) == ["orientation"]
 
 
+def test_red_and_blue_are_told_by_what_moves_and_not_by_the_background():
+    assert slips_of(table(1, [color[::-1] for color in COLORS[:4]] + COLORS[4:])) == []
+    assert kinds(slips_of(table(1, OTHER_COLORS[:4] + COLORS[4:]).flip(1))) == ["swapped red and blue"]
+
+
 def test_swapped_cameras_are_checked_against_the_right_one():
     seen, sizes = {"top": SEEN, "wrist": travelling(0, 128)}, {"top": (64, 64), "wrist": (64, 64)}
     assert find_slips(seen, {"top": table(1, OTHER_COLORS), "wrist": travelling(1)}, sizes) == []
@@ -95,16 +100,11 @@ def test_swapped_cameras_are_checked_against_the_right_one():
     assert slip.remedy.endswith("as 'top'.")
 
 
-def test_a_camera_without_seen_frames_is_refused():
-    with pytest.raises(ValueError, match="'side'"):
-        find_slips({"top": SEEN}, {"side": SEEN}, {"side": (64, 64)})
-
-
 def test_a_frozen_feed_is_found_across_a_new_key_frame():
     footage = table(1, n=90)[th.arange(90).clamp(max=39)]
     footage[60:] += 0.03 * th.randn(3, 64, 64, generator=th.Generator().manual_seed(0))
     (slip,) = slips_of(footage)
-    assert slip.kind == "frozen feed" and "40 to 90" in slip.finding
+    assert slip.kind == "frozen feed" and "43% to 100%" in slip.finding
     assert kinds(slips_of(footage[40:60])) == ["frozen feed"]
 
 
