@@ -1,6 +1,7 @@
 """Run every analysis on one agent."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sb3_visgen.adapters.specs import model_spec
+from sb3_visgen.envs.shift import EnvSource
 from sb3_visgen.evaluation import analysis, evaluate_generalization
-from sb3_visgen.evaluation.playing import EnvSource
 from sb3_visgen.experiments.evaluating.analysis_figure import draw_analyses
 from sb3_visgen.layers.random import random_layers
 from sb3_visgen.observations.entries import take_rows, to_entries
@@ -79,7 +80,8 @@ def analyse(
         curve = analysis.monte_carlo_curve(model, sources, n_eval_episodes=min(n_episodes, _MAX_MC_EPISODES), **common)
         numbers["monte_carlo"] = {n: {name: split.mean for name, split in result.items()} for n, result in curve.items()}
 
-    shown = {name: looks[name] for name in list(looks)[:: -(-len(looks) // _MAX_LOOKS)]}
+    stride = math.ceil(len(looks) / _MAX_LOOKS)
+    shown = {name: looks[name] for name in list(looks)[::stride]}
     points = analysis.tsne({name: features[name] for name in shown})
     *_, last_camera = model_spec(model, layout).images.values()
     return numbers, draw_analyses(last_camera, shown, maps, points, numbers.get("monte_carlo", {}))

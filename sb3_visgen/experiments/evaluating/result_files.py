@@ -10,7 +10,7 @@ from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.runs.replacing import make_room, set_aside
 from sb3_visgen.storage.settings import changed_settings
 
-RESULTS = "generalization"
+RESULTS, ANALYSIS = "generalization", "analysis"
 
 
 class ResultFiles(NamedTuple):
@@ -20,11 +20,6 @@ class ResultFiles(NamedTuple):
     episodes: Path
     analysis_figure: Path
     analysis_numbers: Path
-
-    @classmethod
-    def named(cls, folder: Path, stem: str) -> "ResultFiles":
-        table, video, frames, episodes = (folder / f"{stem}.{suffix}" for suffix in ("csv", "mp4", "png", "json"))
-        return cls(table, video, frames, episodes, folder / "analysis.png", folder / "analysis.json")
 
 
 def _read(file: Path) -> GeneralizationResult | None:
@@ -36,15 +31,21 @@ def _read(file: Path) -> GeneralizationResult | None:
     return result if "env" in result.settings else None
 
 
-def choose_files(folder: Path, kinds: list[str], env_id: str, trained_on: str | None) -> ResultFiles:
+def choose_files(folder: Path, mc_samples: int, has_shifts: bool, env_id: str, trained_on: str | None) -> ResultFiles:
     """Results of other kinds, and of other envs than the run's or the first one evaluated, get names of their own."""
-    stem = "_".join([RESULTS, *kinds])
+    stem = RESULTS
+    if mc_samples:
+        stem += f"_mc{mc_samples}"
+    if has_shifts:
+        stem += "_shifts"
     first_env = trained_on
     if first_env is None and (earlier := _read(folder / f"{stem}.json")) is not None:
         first_env = earlier.settings["env"]
     if first_env not in (None, env_id):
         stem += "_" + re.sub(r"[/\\:]", "-", env_id)
-    return ResultFiles.named(folder, stem)
+    results = [folder / f"{stem}.{suffix}" for suffix in ("csv", "mp4", "png", "json")]
+    analyses = [folder / f"{ANALYSIS}.{suffix}" for suffix in ("png", "json")]
+    return ResultFiles(*results, *analyses)
 
 
 def _covers(result: GeneralizationResult, earlier: GeneralizationResult) -> bool:
@@ -68,7 +69,7 @@ def make_room_for(result: GeneralizationResult, files: ResultFiles, to_write: li
 
 def retire_results(folder: Path) -> None:
     """Set aside the results of a model that has been replaced, so that none passes for the new one's."""
-    names = [name for name in Manifest.read(folder).files if name.startswith((RESULTS, "analysis."))]
+    names = [name for name in Manifest.read(folder).files if name.startswith((RESULTS, f"{ANALYSIS}."))]
     if not names:
         return
     set_aside(folder / name for name in names)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sb3_visgen.evaluation import GeneralizationResult
+from sb3_visgen.experiments.evaluating.result_files import ANALYSIS
 from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.storage.settings import check_same_settings
 
@@ -54,7 +55,7 @@ def evaluation_left(manifest: Manifest, output: Path, options: list[str], episod
         has_analyses = "--analyses" in recorded
     else:  # The user or `report` has made it.
         is_same = _shows_options(result, without_analyses(options)) and episodes in (None, len(result[result.seen].returns))
-        has_analyses = output.with_name("analysis.json").is_file()
+        has_analyses = output.with_name(f"{ANALYSIS}.json").is_file()
     return None if is_same and (has_analyses or "--analyses" not in options) else step
 
 
