@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 from matplotlib.figure import Figure
+from stable_baselines3 import PPO
 
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
+from sb3_visgen.experiments.evaluating import evaluation
 from sb3_visgen.experiments.report import page
 from sb3_visgen.experiments.report.figures import draw_scores
 from sb3_visgen.experiments.report.runs import EvaluatedRun
@@ -95,6 +97,23 @@ def test_model_files_get_a_row_each(rows, tmp_path, capsys):
     assert rows(tmp_path / "after_eval") == {"after": ["."]}
     (tmp_path / "after.zip").write_bytes(b"trained again")
     assert rows() == {"before": ["before_eval"]} and "stale" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("is_retrained", [True, False])
+def test_analyses_are_shown_only_with_their_own_result(is_retrained, rows, tmp_path, monkeypatch):
+    def report_has_analyses(*arguments):
+        run("eval", tmp_path / "agent.zip", "--env", ENV, "--episodes", 1, "--no-video", *arguments)
+        assert rows()["agent"] == ["agent_eval"]
+        return ": analyses" in (tmp_path / "report.md").read_text()
+
+    monkeypatch.setattr(evaluation, "analyse", lambda *args, **kwargs: ({"fgsm_return": 0.5}, Figure()))
+    PPO("CnnPolicy", ENV, n_steps=64, seed=0).save(tmp_path / "agent.zip")
+    assert report_has_analyses("--analyses") and report_has_analyses()
+    if is_retrained:
+        PPO("CnnPolicy", ENV, n_steps=64, seed=1).save(tmp_path / "agent.zip")
+        assert not report_has_analyses()
+    else:
+        assert not report_has_analyses("--shifts", "blur", "--strengths", 1, "--analyses")
 
 
 @pytest.mark.parametrize("suffix", [".html", ".tex", ".md", ".csv"])

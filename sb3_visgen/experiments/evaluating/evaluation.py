@@ -161,7 +161,8 @@ def evaluate_agent(agent: Agent, options: EvalOptions) -> tuple[GeneralizationRe
         numbers, figure = analyse(model, sources, plan.sources(model, 1), options.episodes, agent.layout, **common)
         with atomic_write(names.analysis_figure) as draft:
             figure.savefig(draft, dpi=90)
-        write_text(names.analysis_numbers, json.dumps(numbers, indent=1) + "\n")
+        numbers["settings"] = result.settings  # All results in a folder share this file's name.
+        write_text(names.analysis_numbers, json.dumps(numbers, indent=1, default=str) + "\n")
     result.save(names.episodes)
     record_files(agent.output, files)
     return result, files

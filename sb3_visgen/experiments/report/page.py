@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sb3_visgen.evaluation.page import Block, Heading, Note, Picture, TableBlock, render_page
 from sb3_visgen.evaluation.tables import Table, to_csv
-from sb3_visgen.experiments.evaluating.result_files import RESULTS
+from sb3_visgen.experiments.evaluating.result_files import ANALYSIS, RESULTS
 from sb3_visgen.experiments.report import tables as make
 from sb3_visgen.experiments.report.figures import chart, first_file
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
@@ -79,7 +79,7 @@ def _section(env: str, methods: make.Methods, tables: list[Table]) -> list[Block
     if any(run.analysis for run in all_runs):
         blocks.append(Note(_ANALYSES))
     for label, runs in methods.items():
-        if figure := first_file([run for run in runs if run.analysis], "analysis.png"):
+        if figure := first_file([run for run in runs if run.analysis], f"{ANALYSIS}.png"):
             description = "Grad-CAM maps, t-SNE and Monte Carlo returns"
             blocks.append(Picture(figure.read_bytes(), description, caption=f"{label}: analyses of the first run"))
     return blocks

@@ -15,7 +15,7 @@ import pandas as pd
 from sb3_visgen.adapters.model_files import read_model_data
 from sb3_visgen.evaluation import GeneralizationResult
 from sb3_visgen.experiments.evaluating.evaluation import EvalOptions, evaluate_agent
-from sb3_visgen.experiments.evaluating.result_files import RESULTS
+from sb3_visgen.experiments.evaluating.result_files import ANALYSIS, RESULTS
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.experiments.runs.manifest import Manifest
 from sb3_visgen.experiments.runs.replacing import SET_ASIDE
@@ -111,8 +111,10 @@ def _read_result(file: Path, agent: Agent | None, name: str) -> EvaluatedRun:
     if recorded and model.is_file() and sha256_of(model) != recorded:
         raise LookupError(f"stale: it is of another model than {model.name}. Run `sb3-visgen eval` again.")
     run = EvaluatedRun(file.parent, agent, result, file=file, name=name)
-    if file.stem == RESULTS and (analysis := file.with_name("analysis.json")).is_file():
-        run.analysis = json.loads(analysis.read_bytes())
+    if file.stem == RESULTS and (numbers_file := file.with_name(f"{ANALYSIS}.json")).is_file():
+        numbers = json.loads(numbers_file.read_bytes())
+        if numbers.get("settings", result.settings) == result.settings:  # Else they are of another model or evaluation.
+            run.analysis = numbers
     _ = run.setup  # Now, so that a file which it cannot read costs this run alone
     return run
 
