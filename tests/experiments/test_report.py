@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from stable_baselines3 import PPO
 
 from sb3_visgen.evaluation import GeneralizationResult, SplitResult
+from sb3_visgen.evaluation.chart import draw_bars
 from sb3_visgen.experiments.evaluating import evaluation
 from sb3_visgen.experiments.report import page
-from sb3_visgen.experiments.report.figures import draw_scores
+from sb3_visgen.experiments.report.figures import mean_scores
 from sb3_visgen.experiments.report.runs import EvaluatedRun
 from sb3_visgen.experiments.runs.agents import Agent
 from tests.support.commands import run
@@ -139,5 +140,5 @@ def test_an_unwritable_page_is_found_before_evaluating(add_run, tmp_path):
 @pytest.mark.parametrize("count", [10, 11, 30])
 def test_each_method_has_its_own_colour(count):
     axes, result = Figure().subplots(), GeneralizationResult({"train": SplitResult([1.0], [1])})
-    draw_scores(axes, {f"method {index}": [EvaluatedRun(None, None, result)] for index in range(count)})
+    draw_bars(axes, mean_scores({f"method {index}": [EvaluatedRun(None, None, result)] for index in range(count)}))
     assert len({bar.get_facecolor() for bar in axes.patches}) == count

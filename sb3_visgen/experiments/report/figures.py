@@ -18,7 +18,7 @@ _LEAST_HEIGHT = 3.2
 _FRAMES_HEIGHT = 2.4
 
 
-def _mean_scores(methods: Methods) -> Scores:
+def mean_scores(methods: Methods) -> Scores:
     """The mean over runs, and each run if there are several."""
     found: dict[str, dict[str, Score]] = {label: {} for label in methods}
     for label, runs in methods.items():
@@ -26,14 +26,6 @@ def _mean_scores(methods: Methods) -> Scores:
             if values := scores(runs, split):
                 found[label][split] = Score(float(np.mean(values)), runs=values if len(runs) > 1 else ())
     return found
-
-
-def _scores_height(methods: Methods) -> float:
-    return max(chart_height(_mean_scores(methods)), _LEAST_HEIGHT)
-
-
-def draw_scores(axes: Axes, methods: Methods) -> None:
-    draw_bars(axes, _mean_scores(methods))
 
 
 def _binned(run: EvaluatedRun, edges: np.ndarray) -> np.ndarray | None:
@@ -46,10 +38,10 @@ def _binned(run: EvaluatedRun, edges: np.ndarray) -> np.ndarray | None:
     return np.interp(range(_N_BINS), filled, totals[filled] / counts[filled])
 
 
-def draw_curves(axes: Axes, methods: Methods) -> None:
+def _draw_curves(axes: Axes, methods: Methods) -> None:
     """The mean training return, in a band from the worst run to the best."""
     for color, runs in zip(agent_colors(len(methods)), methods.values(), strict=True):
-        edges = np.linspace(0, max(runs[0].result.settings.get("timesteps", 0), 1), _N_BINS + 1)
+        edges = np.linspace(0, max(runs[0].timesteps, 1), _N_BINS + 1)
         curves = [curve for run in runs if (curve := _binned(run, edges)) is not None]
         if curves:
             axes.plot(edges[1:], np.mean(curves, axis=0), color=color)
@@ -60,10 +52,11 @@ def draw_curves(axes: Axes, methods: Methods) -> None:
 
 def chart(methods: Methods) -> bytes:
     """The scores beside the learning curves, as a PNG."""
-    figure = Figure(figsize=(11, _scores_height(methods)), layout="constrained")
+    means = mean_scores(methods)
+    figure = Figure(figsize=(11, max(chart_height(means), _LEAST_HEIGHT)), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(3, 2))
-    draw_scores(left, methods)
-    draw_curves(right, methods)
+    draw_bars(left, means)
+    _draw_curves(right, methods)
     right.set_box_aspect(0.75)  # The bars may need much more height.
     right.set_anchor("N")
     return to_png(figure)
@@ -76,12 +69,13 @@ def first_file(runs: list[EvaluatedRun], name: str) -> Path | None:
 
 def overview(methods: Methods) -> Figure:
     """One frame of each split above the scores on it."""
-    heights = _FRAMES_HEIGHT, _scores_height(methods)
+    means = mean_scores(methods)
+    heights = _FRAMES_HEIGHT, max(chart_height(means), _LEAST_HEIGHT)
     figure = Figure(figsize=(8, sum(heights)), layout="constrained")
     top, bottom = figure.subplots(2, 1, height_ratios=heights)
     all_runs = [run for runs in methods.values() for run in runs]
     if frames := first_file(all_runs, f"{RESULTS}.png"):
         top.imshow(imread(frames))
     top.axis("off")
-    draw_scores(bottom, methods)
+    draw_bars(bottom, means)
     return figure

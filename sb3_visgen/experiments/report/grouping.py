@@ -28,7 +28,8 @@ def split_off_repeats(runs: list[EvaluatedRun]) -> tuple[list[EvaluatedRun], lis
     kept: dict[str, EvaluatedRun] = {}
     repeats = []
     for run in sorted(runs, key=_precedence):
-        seed = run.folder if run.name or run.seed is None else (run.seed, run.agent.args.get("trained_agent"))
+        is_pooled = not run.name and run.seed is not None
+        seed = (run.seed, run.agent.args.get("trained_agent")) if is_pooled else run.folder
         key = repr((run.env, _method(run), sorted(run.setup.items()), seed))
         if key in kept:
             repeats.append((run, kept[key]))
@@ -49,5 +50,6 @@ def group_runs(runs: list[EvaluatedRun]) -> dict[str, dict[str, list[EvaluatedRu
         for run in members:
             setup = run.setup | {"config": f"settings {values['config'].index(run.setup['config']) + 1}"}
             differences = [text for key, text in setup.items() if text and len(values[key]) > 1]
-            groups[env][method + (f" ({'; '.join(differences)})" if differences else "")].append(run)
+            label = f"{method} ({'; '.join(differences)})" if differences else method
+            groups[env][label].append(run)
     return groups

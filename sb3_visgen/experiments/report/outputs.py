@@ -5,8 +5,6 @@ from pathlib import Path
 from sb3_visgen.experiments.runs.manifest import Manifest, record_files
 from sb3_visgen.storage.files import check_writable, write_text
 
-COLUMNS = ["env", "method", "seed", "steps", "split", "episodes", "return", "success_rate", "data", "run"]
-
 
 def check_outputs(page: Path) -> None:
     """Raise unless the page and the tables beside it can be written, and replace nothing of the user's."""

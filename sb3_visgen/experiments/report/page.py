@@ -9,7 +9,7 @@ from sb3_visgen.experiments.evaluating.result_files import ANALYSIS, RESULTS
 from sb3_visgen.experiments.report import tables as make
 from sb3_visgen.experiments.report.figures import chart, first_file
 from sb3_visgen.experiments.report.grouping import group_runs, split_off_repeats
-from sb3_visgen.experiments.report.outputs import COLUMNS, check_outputs, write_outputs
+from sb3_visgen.experiments.report.outputs import check_outputs, write_outputs
 from sb3_visgen.experiments.report.runs import EvaluatedRun, find_runs
 
 _INTRODUCTION = (
@@ -39,9 +39,10 @@ def write_report(root: Path, path: Path, evaluate: bool = True) -> tuple[list[Ta
     blocks: list[Block] = [Note(_INTRODUCTION), *(TableBlock(table, is_warning=True) for table in left_out)]
     main_tables, tables = [], []
     for env, methods in groups.items():
-        main_tables.append(make.return_table(env, methods))
-        further = [build(env, methods) for build in (make.success_table, make.published_table, make.analysis_table)]
-        env_tables = [table for table in (main_tables[-1], *further) if table.rows]
+        returns = make.return_table(env, methods)
+        further = [make.success_table(env, methods), make.published_table(env, methods), make.analysis_table(env, methods)]
+        env_tables = [returns, *(table for table in further if table.rows)]
+        main_tables.append(returns)
         tables += env_tables
         blocks += _section(env, methods, env_tables)
     if aggregates := make.iqm_tables(groups):
@@ -87,7 +88,7 @@ def _section(env: str, methods: make.Methods, tables: list[Table]) -> list[Block
 
 def _score_rows(root: Path, groups: Mapping[str, make.Methods]) -> Iterator[list[object]]:
     """The header, and then a row for each split of each run."""
-    yield [*COLUMNS]
+    yield ["env", "method", "seed", "steps", "split", "episodes", "return", "success_rate", "data", "run"]
     for env, methods in groups.items():
         for label, runs in methods.items():
             for run in runs:

@@ -53,18 +53,23 @@ class EvaluatedRun:
     def seed(self) -> int | None:
         return self.agent.args.get("seed", self.result.settings.get("training_seed"))
 
+    @property
+    def timesteps(self) -> int:
+        return self.result.settings.get("timesteps", 0)
+
     @cached_property
     def setup(self) -> dict[str, str]:
         """What must be equal for two runs to be seeds of one experiment."""
         settings, agent = self.result.settings, self.agent
+        parent = agent.args.get("trained_agent")
         config = {key: value for key, value in sorted(agent.config.items()) if key != "n_timesteps"}
         setup = {
-            "steps": f"{settings.get('timesteps', 0):,} steps",
+            "steps": f"{self.timesteps:,} steps",
             "actions": "deterministic" if settings.get("deterministic", True) else "stochastic",
             "env": _listed(settings.get("env_kwargs", {})) or "default env",
             "data": ", ".join(sorted({split.data_source for split in self.result.values() if split.data_source})),
             "config": repr((agent.args.get("algo"), config)),
-            "start": f"fine-tuned from {_origin(Path(parent))}" if (parent := agent.args.get("trained_agent")) else "",
+            "start": f"fine-tuned from {_origin(Path(parent))}" if parent else "",
         }
         if agent.args and _listed(agent.env_kwargs) != _listed(settings.get("env_kwargs", {})):
             setup["training env"] = f"trained with {_listed(agent.env_kwargs) or 'default env'}"

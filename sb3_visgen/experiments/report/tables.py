@@ -48,7 +48,7 @@ def _cell(values: list[float], percent: bool = False) -> str:
 def return_table(env: str, methods: Methods) -> Table:
     splits = split_names(methods)
     rows = [
-        [label, str(len(runs)), runs[0].setup["steps"].split()[0], *(_cell(scores(runs, split)) for split in splits)]
+        [label, str(len(runs)), f"{runs[0].timesteps:,}", *(_cell(scores(runs, split)) for split in splits)]
         for label, runs in methods.items()
     ]
     return Table(["method", "runs", "steps", *splits], rows, f"{env}: return")
@@ -56,10 +56,11 @@ def return_table(env: str, methods: Methods) -> Table:
 
 def success_table(env: str, methods: Methods) -> Table:
     splits = split_names(methods)
-    rates = {
-        label: [scores(runs, split, lambda split: split.success_rate) for split in splits] for label, runs in methods.items()
-    }
-    rows = [[label, *(_cell(values, percent=True) for values in row)] for label, row in rates.items() if any(row)]
+    rows = []
+    for label, runs in methods.items():
+        rates = [scores(runs, name, lambda split: split.success_rate) for name in splits]
+        if any(rates):
+            rows.append([label, *(_cell(values, percent=True) for values in rates)])
     return Table(["method", *splits], rows, f"{env}: success rate")
 
 
@@ -103,32 +104,42 @@ def published_table(env: str, methods: Methods) -> Table:
     return Table(header, rows, f"{env}: beside published figures")
 
 
-def normalized(env: str, score: float) -> tuple[str, float]:
-    """The family within which scores of ``env`` can be pooled, and the score on that family's scale."""
+def _scale(env: str) -> tuple[str, float, float]:
+    """The family within which scores of ``env`` can be pooled, and the scores that count as 0 and as 1 there."""
     if env.startswith("VisGen/Procgen-"):
         low, high = _PUBLISHED["procgen_ranges"][env.split("-")[1]]
-        return "Procgen, normalised by each game's score range", (score - low) / (high - low)
-    return ("DMC, return / 1000", score / 1000) if env.startswith("VisGen/DMC-") else (env, score)
+        return "Procgen, normalised by each game's score range", low, high
+    if env.startswith("VisGen/DMC-"):
+        return "DMC, return / 1000", 0, 1000
+    return env, 0, 1
+
+
+def _iqm_cell(scores_by_env: list[list[float]] | None) -> str:
+    if scores_by_env is None:
+        return with_interval(None)
+    return with_interval(float(interquartile_mean(*scores_by_env)), bootstrap_interval(scores_by_env, interquartile_mean))
+
+
+def _iqm_table(family: str, groups: dict[str, Methods]) -> Table:
+    # By label and split, the scaled scores of each env
+    pooled: dict[str, dict[str, list[list[float]]]] = defaultdict(dict)
+    for env, methods in groups.items():
+        _, low, high = _scale(env)
+        for label, runs in methods.items():
+            for split in split_names({label: runs}):
+                pooled[label].setdefault(split, []).append([(score - low) / (high - low) for score in scores(runs, split)])
+    splits = list(dict.fromkeys(split for by_split in pooled.values() for split in by_split))
+    rows = []
+    for label, by_split in pooled.items():
+        n_envs = max(map(len, by_split.values()))
+        rows.append([label, str(n_envs), *(_iqm_cell(by_split.get(split)) for split in splits)])
+    return Table(["method", "envs", *splits], rows, f"{family}: interquartile mean")
 
 
 def iqm_tables(groups: dict[str, Methods]) -> list[Table]:
     """Interquartile means over all runs of a family, with intervals from a bootstrap that is stratified by env."""
-    families: dict[str, dict[str, dict[str, list[list[float]]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    families: dict[str, dict[str, Methods]] = defaultdict(dict)
     for env, methods in groups.items():
-        for label, runs in methods.items():
-            for split in split_names({label: runs}):
-                families[normalized(env, 0)[0]][label][split].append([normalized(env, x)[1] for x in scores(runs, split)])
-    tables = []
-    for family, labels in families.items():
-        splits = list(dict.fromkeys(split for strata in labels.values() for split in strata))
-        rows = []
-        for label, strata in labels.items():
-            cells = [
-                with_interval(float(interquartile_mean(*strata[split])), bootstrap_interval(strata[split], interquartile_mean))
-                if split in strata
-                else with_interval(None)
-                for split in splits
-            ]
-            rows.append([label, str(max(map(len, strata.values()))), *cells])
-        tables.append(Table(["method", "envs", *splits], rows, f"{family}: interquartile mean"))
-    return tables
+        family, _, _ = _scale(env)
+        families[family][env] = methods
+    return [_iqm_table(family, members) for family, members in families.items()]
