@@ -15,6 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, is_vecenv_wrapped
+from typing_extensions import Self
 
 from sb3_visgen.adapters.model_files import load_without_replay, read_model_data, with_zip_suffix
 from sb3_visgen.adapters.statistics import NO_STATISTICS, Normalization
@@ -55,6 +56,11 @@ class Agent:
     layout: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
+    def of_file(cls, path: Path) -> Self:
+        """One that is no run. Its results go in a folder beside it."""
+        return cls(path, path.with_name(f"{path.stem}_eval"))
+
+    @classmethod
     def find(cls, path: Path) -> "Agent":
         """From a run folder, a model file in one (such as a checkpoint), or any other model file."""
         if not path.exists() and path.with_name(f"{path.name}.zip").is_file():
@@ -63,19 +69,18 @@ class Agent:
             raise FileNotFoundError(f"{path} does not exist.")
         folder = path if path.is_dir() else path.parent
         manifest = Manifest.read(folder)
-        if not manifest.has_settings and path.is_dir():
-            raise FileNotFoundError(f"{path} is no run of the zoo, such as logs/ppo/VisGen-Collect-v0_1, and no model file.")
         if not manifest.has_settings:
-            return cls(path, folder / f"{path.stem}_eval")
-        model_path = manifest.model if path.is_dir() else path
-        statistics = manifest.settings_folder / _STATISTICS_FILE
-        return cls(
-            model_path,
-            folder if model_path == manifest.model else folder / f"{path.stem}_eval",
-            read_settings(manifest.settings_folder / "args.yml"),
-            read_settings(manifest.settings_folder / "config.yml"),
-            statistics if statistics.is_file() else None,
-        )
+            if path.is_dir():
+                raise FileNotFoundError(
+                    f"{path} is no run of the zoo, such as logs/ppo/VisGen-Collect-v0_1, and no model file."
+                )
+            return cls.of_file(path)
+        agent = cls(manifest.model, folder) if path in (folder, manifest.model) else cls.of_file(path)
+        agent.args = read_settings(manifest.settings_folder / "args.yml")
+        agent.config = read_settings(manifest.settings_folder / "config.yml")
+        if (statistics := manifest.settings_folder / _STATISTICS_FILE).is_file():
+            agent.statistics = statistics
+        return agent
 
     @property
     def base_path(self) -> Path:
@@ -131,8 +136,7 @@ class Agent:
         if model_path is None and self.output == self.model_path.parent:
             folder = self.output.resolve().with_name(f"{self.output.resolve().name}_robust")
             return Agent(folder / self.model_path.name, folder, self.args, self.config)
-        path = with_zip_suffix(model_path or self.model_path.with_stem(f"{self.model_path.stem}_robust"))
-        return Agent(path, path.with_name(f"{path.stem}_eval"))
+        return Agent.of_file(with_zip_suffix(model_path or self.model_path.with_stem(f"{self.model_path.stem}_robust")))
 
     def adopt_robust(self, file: Path, original: "Agent", settings: dict[str, Any]) -> None:
         """
@@ -163,24 +167,28 @@ class Agent:
         env_wrappers, vec_wrappers = load_wrappers(self.wrappers)
         run_wrapper = get_wrapper_class(self.config)
         venv: Any = as_env(make())
-        if isinstance(venv, VecEnv) and (env_wrappers or run_wrapper):
-            venv.close()
-            raise ValueError(f"{env_id} makes a VecEnv, which cannot go in the wrappers of a plain env. Let it make one env.")
         if not isinstance(venv, VecEnv):
             envs = [venv, *(as_env(make()) for _ in range(n_envs - 1))]
             envs = [_wrap(env if is_wrapped(env, Monitor) else Monitor(env), env_wrappers) for env in envs]
             if shift is not None and (self.layout.get("image_keys") or find_image_keys(envs[0].observation_space)):
-                envs, shift = list(map(shift, envs)), None
+                envs = [shift(env) for env in envs]
+                shift = None
             venv = vectorize([_wrap(env, [run_wrapper]) for env in envs], None if vec_wrappers else model)
-        # A native pool cannot seed each episode, and changes nothing else.
-        names = self.config.get("vec_env_wrapper") or []
-        names = [name for name in (names if isinstance(names, list) else [names]) if "native_pool" not in str(name)]
-        venv = _wrap(complete(venv), [*vec_wrappers, get_wrapper_class({"env_wrapper": names}), shift])
+        elif env_wrappers or run_wrapper:
+            venv.close()
+            raise ValueError(f"{env_id} makes a VecEnv, which cannot go in the wrappers of a plain env. Let it make one env.")
+        venv = _wrap(complete(venv), [*vec_wrappers, self._run_vec_wrapper(), shift])
         # The shapes alone do not always tell how the zoo stacked. Its normalisation would have to come first, though.
         n_stack = self.config.get("frame_stack")
         if n_stack and self.statistics is None and not is_vecenv_wrapped(venv, VecFrameStack):
             venv = VecFrameStack(venv, n_stack)
         return venv
+
+    def _run_vec_wrapper(self) -> Callable[[Any], Any] | None:
+        """Without any native pool, which cannot seed each episode, and changes nothing else."""
+        names = self.config.get("vec_env_wrapper") or []
+        names = names if isinstance(names, list) else [names]
+        return get_wrapper_class({"env_wrapper": [name for name in names if "native_pool" not in str(name)]})
 
 
 def _wrap(env: Any, wrappers: Iterable[Callable[[Any], Any] | None]) -> Any:

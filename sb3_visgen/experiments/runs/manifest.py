@@ -20,8 +20,8 @@ _FORMAT = 1
 
 def _zoo_env_name(folder: Path) -> str | None:
     """That of a run with no manifest, as plain rl-zoo writes it."""
-    for file in sorted(folder.glob("*/args.yml")):
-        return file.parent.name
+    if files := sorted(folder.glob("*/args.yml")):
+        return files[0].parent.name
     # A run that was killed early has episode logs, and an empty folder whose name starts its own.
     if any(folder.glob("*monitor.csv")):
         for child in folder.iterdir():
@@ -73,7 +73,8 @@ class Manifest:
         """Yield the manifest, and save what the block changes. Other processes wait their turn, so keep the block short."""
         path = folder / MANIFEST_FILE
         with sole_writer(path, patience=60):
-            yield (manifest := cls.read(folder))
+            manifest = cls.read(folder)
+            yield manifest
             entries = {name: value for name, value in asdict(manifest).items() if value and name != "folder"}
             discard_drafts(path)
             write_text(path, json.dumps({"format": _FORMAT, **entries}, indent=1) + "\n")

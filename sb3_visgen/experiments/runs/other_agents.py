@@ -31,8 +31,9 @@ def is_other_agent(path: Path) -> bool:
 def _bare_policy(path: Path, device: th.device) -> BasePolicy:
     """The file of a policy's ``save`` does not name its class. Unless it is ours, the weights tell which of SB3's it is."""
     kinds: list[Any] = [kind for kind in FAMILIES if issubclass(kind, BasePolicy)]
-    with suppress(ImportError):
-        kinds = [resolve(name), *kinds] if (name := marked_class(path)) else kinds
+    if name := marked_class(path):
+        with suppress(ImportError):
+            kinds.insert(0, resolve(name))
     for kind in kinds:
         with suppress(TypeError, RuntimeError, AssertionError, AttributeError):  # Its arguments or weights are another's.
             return kind.load(path, device)
@@ -60,7 +61,7 @@ class OtherAgent(Agent):
     def find(cls, path: Path) -> "OtherAgent":
         if _is_file_name(path) and not path.is_file():
             raise FileNotFoundError(f"{path} does not exist.")
-        return cls(path, path.with_name(f"{path.stem}_eval"))
+        return cls.of_file(path)
 
     @property
     def base_path(self) -> Path:
@@ -79,4 +80,4 @@ class OtherAgent(Agent):
                 f"The copy of this agent is a PyTorch file, so --output must end in .pt, unlike {path.name}. "
                 "`sb3-visgen export` turns that into ONNX."
             )
-        return OtherAgent(path, path.with_name(f"{path.stem}_eval"))
+        return OtherAgent.of_file(path)

@@ -30,7 +30,8 @@ def _importable(name: str) -> str:
     if not (path := Path(module).expanduser()).is_file():
         raise FileNotFoundError(f"{path} does not exist.")
     look_in(path.parent)
-    if Path(found := importlib.import_module(path.stem).__file__ or "").resolve() != path.resolve():
+    found = importlib.import_module(path.stem).__file__ or ""
+    if Path(found).resolve() != path.resolve():
         raise ImportError(f"{path} has the name of another module, {found}. Rename it.")
     return f"{path.stem}:{attribute}"
 
@@ -57,7 +58,8 @@ def env_factory(name: str) -> Callable[..., Any]:
     """What makes the env of an id or of ``module:function``. Gymnasium's own ``module:Id-v0`` stays an id."""
     if ":" not in name:
         return partial(gym.make, name)
-    module, _, attribute = (name := _importable(name)).rpartition(":")
+    name = _importable(name)
+    module, _, attribute = name.rpartition(":")
     importlib.import_module(module)
     is_function = all(part.isidentifier() for part in attribute.split("."))
     if not is_function or attribute in gym.registry or find_highest_version(None, attribute) is not None:
@@ -77,5 +79,6 @@ def load_wrappers(specs: Iterable[WrapperSpec]) -> tuple[list[Callable[[Any], An
         # YAML has no tuples, and Gymnasium's wrappers want their shapes as such.
         kwargs = {key: tuple(value) if isinstance(value, list) else value for key, value in (arguments or {}).items()}
         is_vectorised = isinstance(wrapper, type) and issubclass(wrapper, VecEnvWrapper)
-        (vectorised if is_vectorised else plain).append(partial(_call, name, wrapper, **kwargs))
+        wrappers = vectorised if is_vectorised else plain
+        wrappers.append(partial(_call, name, wrapper, **kwargs))
     return plain, vectorised
