@@ -36,7 +36,9 @@ def print_list(patterns: Sequence[str]) -> None:
         problems = [f"missing {problem}" for problem in benchmark.requirements.missing()]
         if benchmark.requirements.server:
             problems.append(f"needs {benchmark.requirements.server}")
-        print("".join(f"    {line}\n" for line in problems or ["ready"]))
+        for line in problems or ["ready"]:
+            print(f"    {line}")
+        print()
 
 
 def _sheet_row(env_id: str, seed: int, env_kwargs: dict[str, Any]) -> list[tuple[str, np.ndarray]]:

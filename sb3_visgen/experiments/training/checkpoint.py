@@ -27,7 +27,13 @@ from sb3_visgen.storage.envelope import Envelope
 _INFO, _STATE, _REPLAY = "checkpoint.json", "state.pkl", "replay_buffer.pkl"
 # The episode logs that the zoo writes, and those of a run's earlier parts
 _MONITOR = re.compile(r"(part\d+\.)?(\d+\.)?monitor\.csv")
-_EVALUATIONS = ("best_mean_reward", *(f"evaluations_{name}" for name in ("timesteps", "results", "length", "successes")))
+_EVALUATIONS = (
+    "best_mean_reward",
+    "evaluations_timesteps",
+    "evaluations_results",
+    "evaluations_length",
+    "evaluations_successes",
+)
 
 
 def _attributes(owner: Any, names: Sequence[str]) -> dict[str, Any]:

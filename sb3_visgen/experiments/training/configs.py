@@ -74,9 +74,11 @@ def find_entry(config: Path, env_id: str, fallback: str = "default") -> tuple[st
     def find(name: str) -> str | None:
         return name if name in entries else next((key for key in unknown if key.strip().lower() == name.lower()), None)
 
-    if (key := find(env_id)) is None and env_id in gym.registry:
+    key = find(env_id)
+    if key is None and env_id in gym.registry:
         slips = [key for key in unknown if _bare_name(key) == _bare_name(env_id)]
-        if slips := slips or difflib.get_close_matches(env_id, unknown, cutoff=0.9):
+        slips += difflib.get_close_matches(env_id, unknown, cutoff=0.9)
+        if slips:
             raise ValueError(
                 f"{config} has no entry for {env_id}, but one for the unknown {slips[0]}. Correct that id, or if it is "
                 f"another env's, give {env_id} an entry of its own."

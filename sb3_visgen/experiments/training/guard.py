@@ -32,7 +32,6 @@ class CheckpointGuard(BaseCallback):
         self._interval = math.inf if interval < 0 else interval
         self._due = time.monotonic() + self._interval
         self._signal: int | None = None
-        self._cpu_start = time.process_time()
         self._rollout_start: int | None = None  # The step count at the start of the latest rollout
         self._is_updating = self._has_stopped = False
 
@@ -66,17 +65,21 @@ class CheckpointGuard(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         self._rollout_start, self._is_updating = self.model.num_timesteps, False
-        self.logger.record("time/cpu_seconds", int(time.process_time() - self._cpu_start))
         self._check_losses()
         self._stop_if_told()
-        if (start := time.monotonic()) >= self._due:
-            try:
-                self._checkpoint(self._save)
-            except OSError as error:
-                failure = f"No checkpoint at step {self.model.num_timesteps:,}: {error}."
-                warnings.warn(f"{failure} Training goes on, and any earlier one stays.", stacklevel=1)
+        if time.monotonic() >= self._due:
+            self._save_and_go_on()
+
+    def _save_and_go_on(self) -> None:
+        start = time.monotonic()
+        try:
+            self._checkpoint(self._save)
+        except OSError as error:
+            failure = f"No checkpoint at step {self.model.num_timesteps:,}: {error}."
+            warnings.warn(f"{failure} Training goes on, and any earlier one stays.", stacklevel=1)
+        if self._interval:  # Else the next one is due already.
             now = time.monotonic()
-            self._due = now + (self._interval and max(self._interval, (now - start) / _MAX_SAVING_SHARE))
+            self._due = now + max(self._interval, (now - start) / _MAX_SAVING_SHARE)
 
     def _on_step(self) -> bool:
         # Before they reach the replay buffer, and with it a checkpoint.

@@ -47,7 +47,9 @@ def parse_yaml_scalars(value: Any, quoted_numbers: bool = False) -> Any:
         return value
     if re.fullmatch(NUMBER if quoted_numbers else _DECIMAL + _EXPONENT, value):
         return _as_number(value)
-    return None if value == "None" else {"true": True, "false": False}.get(value.lower(), value)
+    if value == "None":
+        return None
+    return {"true": True, "false": False}.get(value.lower(), value)
 
 
 def _types_of(function: Any) -> dict[str, set[Any]]:
@@ -109,7 +111,9 @@ def validate_env_kwargs(kwargs: Any, env_id: str, config: str) -> dict[str, Any]
     if not isinstance(kwargs, dict):
         raise ValueError(f"`env_kwargs` in {config} must map the env's arguments to values, got {kwargs!r}.")
     creator = gym.spec(env_id).entry_point
-    return _as_arguments(kwargs, load_env_creator(creator) if isinstance(creator, str) else creator, config) if kwargs else {}
+    if not kwargs:
+        return {}
+    return _as_arguments(kwargs, load_env_creator(creator) if isinstance(creator, str) else creator, config)
 
 
 def validate_entry(entry: dict[str, Any], algo: type, env_id: str, config: str) -> dict[str, Any]:
@@ -123,8 +127,10 @@ def validate_entry(entry: dict[str, Any], algo: type, env_id: str, config: str) 
         if key in _FLAGS:
             raise ValueError(f"`{key}` cannot be set in {config}. Pass --{key.replace('_', '-')} instead.")
         if key not in types:
-            hint = "".join(f" Did you mean `{name}`?" for name in difflib.get_close_matches(str(key).lower(), types, n=1))
-            raise ValueError(f"Unknown setting `{repr(str(key))[1:-1]}` for {algo.__name__} in {config} or -params.{hint}")
+            similar = difflib.get_close_matches(str(key).lower(), types, n=1)
+            hint = f" Did you mean `{similar[0]}`?" if similar else ""
+            escaped = repr(str(key))[1:-1]  # It shows characters that are invisible.
+            raise ValueError(f"Unknown setting `{escaped}` for {algo.__name__} in {config} or -params.{hint}")
         if key == "env_kwargs" and value not in (None, "", "None"):
             checked[key] = validate_env_kwargs(value, env_id, config)
         elif key in _CLASS_KEYS and value != "":

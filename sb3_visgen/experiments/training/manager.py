@@ -52,8 +52,8 @@ class Manager(ExperimentManager):
         self._resumed = None
         if resume:
             self._resumed = find_run_to_resume(Path(self.log_path), self.env_name, vars(self.args), any_seed)
-        if resume and self._resumed is None:
-            print(f"{self.log_path} has no checkpoint of this config, env and seed, so this is a new run.")
+            if self._resumed is None:
+                print(f"{self.log_path} has no checkpoint of this config, env and seed, so this is a new run.")
         if self._resumed is not None:
             self.save_path = str(self._resumed.output)
             self.params_path = f"{self.save_path}/{self.env_name}"
@@ -68,16 +68,17 @@ class Manager(ExperimentManager):
         except (TypeError, AttributeError, AssertionError) as error:
             if "keyword argument" in str(error):
                 raise ValueError(f"Unknown setting in {self.config}: {error}") from error
-            if "None" in str(error) and (names := ", ".join(f"`{name}`" for name in empty_values(self._saved))):
+            names = ", ".join(f"`{name}`" for name in empty_values(self._saved))
+            if names and "None" in str(error):
                 raise ValueError(f"In {self.config}, {names} has no value, which may be why: {error}") from error
             raise
         except (UserWarning, MemoryError) as error:
             if not str(error).startswith((_STOCK_REPLAY_WARNING, "Unable to allocate")):
                 raise
-            remedy = (
-                "Lower `buffer_size` (on-policy, `n_steps`), or set `replay_buffer_class: sb3_visgen.FrameStackReplayBuffer`"
-            )
-            raise MemoryError(f"{error}. {remedy}.") from error
+            raise MemoryError(
+                f"{error}. Lower `buffer_size` (on-policy, `n_steps`), or set "
+                "`replay_buffer_class: sb3_visgen.FrameStackReplayBuffer`."
+            ) from error
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """As the zoo does, but checked, and with the config's `env_kwargs` kept beside the command's, for evaluation too."""
