@@ -44,8 +44,7 @@ def run(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     agent = find_agent(args)
     agent.output = args.output or agent.output
-    result, files = evaluate_agent(
-        agent, EvalOptions(**{field.name: getattr(args, field.name) for field in fields(EvalOptions)})
-    )
+    options = EvalOptions(**{field.name: getattr(args, field.name) for field in fields(EvalOptions)})
+    result, files = evaluate_agent(agent, options)
     print(result, end="\n\n")
     print("\n".join(f"Saved {file}" for file in files))

@@ -96,9 +96,11 @@ def plan_jobs(args: argparse.Namespace) -> list[Job]:
 def run_jobs(
     jobs: list[Job], args: argparse.Namespace, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
 ) -> None:
-    if jobs and args.slurm is not None:
+    if not jobs:
+        return
+    if args.slurm is not None:
         run_on_slurm(jobs, args.folder, args.slurm, report)
-    elif jobs:
+    else:
         devices = named_devices(args.train_args, args.eval_args, args.robustify_args)
         n_jobs = default_n_jobs(args.threads, devices) if args.jobs is None else as_count("--jobs", args.jobs)
         time_limit = math.inf if args.time_limit is None else as_number("--time-limit", args.time_limit, low=1.0)
@@ -117,7 +119,8 @@ def run(argv: list[str]) -> None:
         print(f"[{len(outcomes)}/{len(todo)}] {job}: {outcome}", flush=True)
 
     def tick(running: list[Job]) -> None:
-        print("".join(f"    {job}: {job.progress()}\n" for job in running), end="", flush=True)
+        for job in running:
+            print(f"    {job}: {job.progress()}", flush=True)
 
     run_jobs(todo, args, report, tick)
     if n_failed := sum(failure is not None for failure in outcomes.values()):

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch as th
 
 from sb3_visgen.cli import sweep
-from sb3_visgen.cli.demo.pictures import before_and_after, mean_returns, save_overview, stored_result
+from sb3_visgen.cli.demo.pictures import before_and_after, mean_returns, save_overview, stored_result, trained_agent
 from sb3_visgen.cli.demo.progress import Display
 from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.report import write_report
@@ -77,13 +77,13 @@ def run(argv: list[str]) -> None:
     if teachers:
         originals = [replace(job, robustify_args=None) for job in teachers]
         _finish(originals, args, display, f"Training an agent on {teachers[0].env}, and playing it in new looks")
-        print(f"\n{stored_result(teachers[0])}\n")
-        print(
-            "Each row is one look of the game. The agent was trained on `train` alone.\n",
-            flush=True,
-        )
+        print(f"\n{stored_result(trained_agent(teachers[0]))}\n")
+        print("Each row is one look of the game. The agent was trained on `train` alone.\n", flush=True)
     _finish(jobs, args, display, _remaining_work(teachers, jobs))
+    _show_results(jobs, teachers, args, display)
 
+
+def _show_results(jobs: list[Job], teachers: list[Job], args: argparse.Namespace, display: Display) -> None:
     page, picture, video = (args.folder / name for name in ("report.html", "demo.png", "demo.mp4"))
     filmed = next((job for job in teachers if is_benchmark(job.env)), None)
     drawn = [picture, video] if filmed else [picture]
@@ -92,7 +92,7 @@ def run(argv: list[str]) -> None:
     with display.showing("Drawing the results", []):
         tables, _ = write_report(args.folder, page)
         if filmed:
-            comparison = before_and_after(filmed)
+            comparison = before_and_after(trained_agent(filmed))
             comparison.save(video)
         if jobs == [filmed]:
             comparison.save(picture)

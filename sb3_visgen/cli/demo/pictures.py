@@ -15,34 +15,30 @@ from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.storage.files import atomic_write
 
 
-def _agent(job: Job) -> Agent:
+def trained_agent(job: Job) -> Agent:
     assert job.trained_run is not None
     return Agent.find(job.trained_run)
 
 
-def _load(agent: Agent) -> GeneralizationResult:
+def stored_result(agent: Agent) -> GeneralizationResult:
     return GeneralizationResult.load(agent.output / f"{RESULTS}.json")
-
-
-def stored_result(job: Job) -> GeneralizationResult:
-    return _load(_agent(job))
 
 
 def _with_frames(agent: Agent) -> GeneralizationResult:
     """A stored result has no frames, so its first episodes are played again."""
-    result, model = _load(agent), agent.load()
-    env, env_kwargs, deterministic, seed = (result.settings[key] for key in ("env", "env_kwargs", "deterministic", "seed"))
-    splits = {name: env_kwargs | ({} if name == result.seen else {"split": name}) for name in result}
-    envs = {name: partial(agent.make_env, model, env, kwargs, 1) for name, kwargs in splits.items()}
+    result, model = stored_result(agent), agent.load()
+    settings, envs = result.settings, {}
+    for name in result:
+        env_kwargs = settings["env_kwargs"] | ({} if name == result.seen else {"split": name})
+        envs[name] = partial(agent.make_env, model, settings["env"], env_kwargs, 1)
     again = evaluate_generalization(
-        model, envs, 1, deterministic, seed, vec_normalize=agent.statistics, video_length=VIDEO_LENGTH
+        model, envs, 1, settings["deterministic"], settings["seed"], vec_normalize=agent.statistics, video_length=VIDEO_LENGTH
     )
     result._clips = again._clips
     return result
 
 
-def before_and_after(job: Job) -> Comparison:
-    agent = _agent(job)
+def before_and_after(agent: Agent) -> Comparison:
     return Comparison({"before": _with_frames(agent), "after": _with_frames(Agent.find(agent.robust_copy().output))})
 
 

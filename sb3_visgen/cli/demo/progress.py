@@ -18,8 +18,9 @@ def _bar(status: str, n_timesteps: float | None) -> ProgressBar:
     """From a job's own description of its progress. The bar pulses if that does not say how much is left."""
     if percent := re.search(r"(\d+)%", status):
         return ProgressBar(100, int(percent[1]), width=20)
-    steps = re.match(r"(\d+) steps", status)
-    return ProgressBar(n_timesteps if steps else None, int(steps[1]) if steps else 0, width=20)
+    if steps := re.match(r"(\d+) steps", status):
+        return ProgressBar(n_timesteps, int(steps[1]), width=20)
+    return ProgressBar(None, width=20)
 
 
 class Display:
@@ -30,7 +31,8 @@ class Display:
         self._budgets: dict[Job, float | None] = {}
 
     def _clock(self) -> str:
-        return "[{}:{:02}]".format(*divmod(int(time.monotonic() - self._start), 60))
+        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
+        return f"[{minutes}:{seconds:02}]"
 
     def say(self, text: str) -> None:
         print(self._clock(), text, flush=True)
@@ -51,6 +53,6 @@ class Display:
         self.say(doing)
         for job in jobs:
             steps = self._n_timesteps or (read_entry(job.config, job.env) or {}).get("n_timesteps")
-            self._budgets[job] = steps and float(steps)
+            self._budgets[job] = float(steps) if steps else None
         with Live(get_renderable=self._bars, refresh_per_second=2, transient=True):
             yield
