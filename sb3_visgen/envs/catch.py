@@ -76,8 +76,7 @@ class CatchEnv(gym.Env):
         image = np.roll(self._sky, self._steps * self._drift, (0, 1)) if self._drift.any() else self._sky.copy()
         image[_GROUND:] = self._palette[1]
         height = 3 + _FALL * self._steps
-        for sprite, row, column, color in zip(
-            (_PADDLE, _BALL, _SPIKE), (_GROUND - 1, height, height), self._columns, self._palette[2:], strict=True
-        ):
+        sprites, rows = (_PADDLE, _BALL, _SPIKE), (_GROUND - 1, height, height)
+        for sprite, row, column, color in zip(sprites, rows, self._columns, self._palette[2:], strict=True):
             image[sprite[:, 0] + row, sprite[:, 1] + column] = color
         return image

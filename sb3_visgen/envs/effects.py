@@ -41,6 +41,11 @@ def _blur(shape: tuple[int, int, int], strength: float, rng: np.random.Generator
     return lambda frame, _: (down @ frame.transpose(2, 0, 1) @ across.T).transpose(1, 2, 0)
 
 
+def _coverage(offsets: np.ndarray, normals: np.ndarray, radius: float) -> np.ndarray:
+    """The share of each pixel that is inside all sides of a polygon."""
+    return (radius + 0.5 - (offsets / normals).real.max(2, keepdims=True)).clip(0, 1)
+
+
 def _objects(shape: tuple[int, int, int], strength: float, rng: np.random.Generator) -> Effect:
     """Shaded polygons that cast shadows. They are unlike the flat boxes and ellipses that ``Clutter`` trains against."""
     height, width, n_colors = shape
@@ -50,11 +55,7 @@ def _objects(shape: tuple[int, int, int], strength: float, rng: np.random.Genera
         radius, n_sides = (0.04 + 0.05 * size) * min(height, width), (3, 5, 6)[int(3 * kind)]
         normals = np.exp(2j * np.pi * (turn + np.arange(n_sides) / n_sides))
         offsets = (places - complex(across * width, down * height))[..., None]
-        # The share of each pixel that is inside all sides
-        body, shadow = (
-            (radius + 0.5 - ((offsets + away) / normals).real.max(2, keepdims=True)).clip(0, 1)
-            for away in (0, 0.5 * radius * light)
-        )
+        body, shadow = _coverage(offsets, normals, radius), _coverage(offsets + 0.5 * radius * light, normals, radius)
         shade = (0.75 + 0.25 * (offsets / light).real / radius).clip(0.3, 1)
         through = (1 - body) * (1 - 0.4 * shadow)
         kept, painted = kept * through, painted * through + body * shade * color[:n_colors]
@@ -64,7 +65,8 @@ def _objects(shape: tuple[int, int, int], strength: float, rng: np.random.Genera
 def _drifting_waves(height: int, width: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     texture, velocity = 255 * waves(height, width, rng), rng.choice([-2, -1, 1, 2], 2)
     while True:
-        yield (texture := np.roll(texture, velocity, axis=(0, 1)))
+        texture = np.roll(texture, velocity, axis=(0, 1))
+        yield texture
 
 
 def _blend(clip: Iterator[np.ndarray], weights: Callable[[np.ndarray, int], Any], n_frames: int) -> Effect:
@@ -80,6 +82,21 @@ def _blend(clip: Iterator[np.ndarray], weights: Callable[[np.ndarray, int], Any]
     return effect
 
 
+def _moved(shift: str, places: np.ndarray, amount: float, direction: complex, strength: float) -> np.ndarray:
+    """Where each pixel comes from. Places are complex numbers, with 0 at the frame's centre."""
+    if shift == "rotate":
+        return places * np.exp(1j * amount * np.pi / 4)
+    if shift == "zoom":
+        return places * 1.4**amount
+    if shift == "perspective":
+        return places / (1 + 0.3 * amount * (places * direction).real / abs(places[0, 0]))
+    side = min(places.shape)
+    if shift == "translate":
+        return places + 0.15 * side * amount * direction
+    bumped = places * np.exp(1j * amount * np.pi / 36) * 1.05 ** (strength * direction.imag)
+    return bumped + 0.08 * side * amount * direction
+
+
 def draw_camera(shift: str, shape: tuple[int, int, int], strength: float, rng: np.random.Generator) -> Effect:
     """
     One episode's movement of whole frames, in any units. The strength sets how far, and the draw only in which direction.
@@ -87,27 +104,17 @@ def draw_camera(shift: str, shape: tuple[int, int, int], strength: float, rng: n
     ``shape`` counts the colours. Further channels take their nearest pixel, as a mean of two depths or ids would be neither.
     """
     amount, direction = strength * rng.choice([-1, 1]), np.exp(2j * np.pi * rng.random())
-    centre, side = complex(shape[1] - 1, shape[0] - 1) / 2, min(shape[:2])
-    places = np.arange(shape[1]) + 1j * np.arange(shape[0])[:, None] - centre
-    sources = (
-        centre
-        + {
-            "rotate": places * np.exp(1j * amount * np.pi / 4),
-            "translate": places + 0.15 * side * amount * direction,
-            "zoom": places * 1.4**amount,
-            "perspective": places / (1 + 0.3 * amount * (places * direction).real / abs(centre)),
-            "bump": places * np.exp(1j * amount * np.pi / 36) * 1.05 ** (strength * direction.imag)
-            + 0.08 * side * amount * direction,
-        }[shift]
-    )
-    rows, columns = (
-        axis.round().clip(0, size - 1).astype(int) for axis, size in [(sources.imag, shape[0]), (sources.real, shape[1])]
-    )
+    height, width, n_colors = shape
+    centre = complex(width - 1, height - 1) / 2
+    places = np.arange(width) + 1j * np.arange(height)[:, None] - centre
+    sources = centre + _moved(shift, places, amount, direction, strength)
+    rows = sources.imag.round().clip(0, height - 1).astype(int)
+    columns = sources.real.round().clip(0, width - 1).astype(int)
 
     def effect(frame: np.ndarray, time: int) -> np.ndarray:
-        colors = frame[..., : shape[2]].transpose(2, 0, 1).astype(float)
+        colors = frame[..., :n_colors].transpose(2, 0, 1).astype(float)
         moved = [ndimage.map_coordinates(plane, [sources.imag, sources.real], order=1, mode="nearest") for plane in colors]
-        return np.dstack([*moved, frame[rows, columns, shape[2] :]])
+        return np.dstack([*moved, frame[rows, columns, n_colors:]])
 
     return effect
 
@@ -154,4 +161,6 @@ def draw_effect(
         clip = _drifting_waves(*shape[:2], rng)
     else:
         clip = backgrounds.play(int(rng.integers(len(backgrounds))), *shape[:2], rng)
-    return _blend(clip, lambda frame, time: strength * (0.6 if shift == "overlay" else is_background(frame, time)), n_frames)
+    if shift == "overlay":
+        return _blend(clip, lambda frame, time: 0.6 * strength, n_frames)
+    return _blend(clip, lambda frame, time: strength * is_background(frame, time), n_frames)

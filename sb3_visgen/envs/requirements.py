@@ -51,10 +51,11 @@ class Requirements:
 
     def missing(self) -> list[str]:
         """One line for each thing that is missing, ending with its remedy."""
-        absent = [module for module in self.modules if find_spec(module) is None]
-        problems = [f'Python package {", ".join(absent)}: pip install ".[{self.extra}]" in the repository'] if absent else []
-        if absent and self.extra == "dmc" and sys.version_info[:2] not in ((3, 11), (3, 12)):
-            problems[0] += ", with Python 3.11 or 3.12"
+        problems = []
+        if absent := [module for module in self.modules if find_spec(module) is None]:
+            problems.append(f'Python package {", ".join(absent)}: pip install ".[{self.extra}]" in the repository')
+            if self.extra == "dmc" and sys.version_info[:2] not in ((3, 11), (3, 12)):
+                problems[0] += ", with Python 3.11 or 3.12"
         for library, packages in self.libraries.items():
             if sys.platform == "linux" and not has_library(library):
                 problems.append(f"system library lib{library}: sudo apt-get install {packages}")

@@ -87,10 +87,11 @@ class DMCEnv(gym.Env):
         check_choice("split", split, SPLITS)
         self.split = split
         self.render_mode = render_mode
-        self.action_repeat = as_count(
-            "action_repeat", _ACTION_REPEAT.get(domain, 4) if action_repeat is None else action_repeat
-        )
-        self._frames: deque[np.ndarray] = deque(maxlen=as_count("frame_stack", frame_stack))
+        if action_repeat is None:
+            action_repeat = _ACTION_REPEAT.get(domain, 4)
+        self.action_repeat = as_count("action_repeat", action_repeat)
+        self._n_stack = as_count("frame_stack", frame_stack)
+        self._frames: deque[np.ndarray] = deque(maxlen=frame_stack)
         self._size = image_size
         self._from_pixels = from_pixels
         load_dm_control(DMC)
@@ -115,11 +116,10 @@ class DMCEnv(gym.Env):
         self._action_offset = (high + low) / 2
         self._action_scale = np.where(high < 1e6, (high - low) / 2, 1.0)  # lqr's actions are unbounded.
         self.action_space = spaces.Box(-1.0, 1.0, low.shape, np.float32)
-        self.observation_space = (
-            spaces.Box(0, 255, (3 * frame_stack, image_size, image_size), np.uint8)
-            if from_pixels
-            else spaces.Box(-np.inf, np.inf, (spaces.flatdim(self._env.observation_space),), np.float32)
-        )
+        if from_pixels:
+            self.observation_space = spaces.Box(0, 255, (3 * frame_stack, image_size, image_size), np.uint8)
+        else:
+            self.observation_space = spaces.Box(-np.inf, np.inf, (spaces.flatdim(self._env.observation_space),), np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
@@ -186,8 +186,6 @@ class DMCEnv(gym.Env):
         vector = np.concatenate([np.ravel(value) for value in state.values()], dtype=np.float32)
         if not self._from_pixels:
             return vector, {"state": vector.copy()}
-        frame = self._draw().transpose(2, 0, 1)
-        self._frames.append(frame)
-        while len(self._frames) < (self._frames.maxlen or 1):  # An episode's first frame fills the stack.
-            self._frames.append(frame)
+        n_copies = 1 if self._frames else self._n_stack  # An episode's first frame fills the stack.
+        self._frames.extend([self._draw().transpose(2, 0, 1)] * n_copies)
         return np.concatenate(self._frames), {"state": vector}

@@ -28,14 +28,18 @@ _LARGE_SEEN = _files("platform", "blue_desert blue_grass blue_land blue_shroom c
 _LARGE_UNSEEN = _SPACE + _files("space", "eye_nebula_01 ez_space_lite_01 meyespace_v1_01") + _AIR
 
 
-def _theme(backgrounds: list[str], grounds: str = "", players: str = "") -> Theme:
+def _theme(backgrounds: list[str]) -> Theme:
     # Procgen keeps the backgrounds of all its games in memory. A small tile stands in for those of other games.
-    theme = {"*_backgrounds*/**/*.png": backgrounds}
-    theme |= {f"{others}_backgrounds/**/*.png": ["kenney/Tiles/boxCrate.png"] for others in ("topdown", "water")}
-    for part in ("Mid", "Center") if grounds else ():
+    tile = ["kenney/Tiles/boxCrate.png"]
+    return {"*_backgrounds*/**/*.png": backgrounds, "topdown_backgrounds/**/*.png": tile, "water_backgrounds/**/*.png": tile}
+
+
+def _grounds_and_players(grounds: str, players: str) -> Theme:
+    theme = {}
+    for part in ("Mid", "Center"):
         theme[f"kenney/Ground/*/*{part}.png"] = [f"kenney/Ground/{name}/{name.lower()}{part}.png" for name in grounds.split()]
-    for pose in ("stand", "jump", "walk1", "walk2") if players else ():
-        folder = "kenney/Players/128x256"
+    folder = "kenney/Players/128x256"
+    for pose in ("stand", "jump", "walk1", "walk2"):
         theme[f"{folder}/*/*_{pose}.png"] = [f"{folder}/{name}/alien{name}_{pose}.png" for name in players.split()]
     return theme
 
@@ -101,7 +105,7 @@ class CoinRunLargeEnv(_ThemedCoinRun):
 
     def __init__(self, split: str = "train", paint_vel_info: bool = True, render_mode: str | None = None) -> None:
         check_choice("split", split, LARGE_SPLITS)
-        seen = _theme(_LARGE_SEEN, "Dirt Grass Planet", "Beige Blue")
-        unseen = _theme(_LARGE_UNSEEN, "Sand Snow Stone", "Green Pink Yellow")
+        seen = _theme(_LARGE_SEEN) | _grounds_and_players("Dirt Grass Planet", "Beige Blue")
+        unseen = _theme(_LARGE_UNSEEN) | _grounds_and_players("Sand Snow Stone", "Green Pink Yellow")
         levels = range(500, 1500) if split == "test" else range(500)
         super().__init__(split, levels, [seen if split == "train" else unseen], paint_vel_info, render_mode)

@@ -96,8 +96,9 @@ class OpenAIPool:
         return game.observe()[1]["rgb"][0], int(game.get_info()[0]["level_seed"])
 
     def step(self, actions: np.ndarray, indices: np.ndarray | None = None) -> Steps:
-        frames, *columns = zip(*map(self._step, range(len(actions)) if indices is None else indices, actions), strict=True)
-        rewards, terminated, truncated, completed = map(list, columns)
+        games = range(len(actions)) if indices is None else indices
+        steps = [self._step(index, action) for index, action in zip(games, actions, strict=True)]
+        frames, rewards, terminated, truncated, completed = map(list, zip(*steps, strict=True))
         return np.stack(frames), rewards, terminated, truncated, completed
 
     def close(self) -> None:
@@ -135,11 +136,11 @@ class RepeatingPool:
         actions = self._actions[actions]
         frames, rewards, terminated, truncated, completed = map(np.array, self._step(actions, indices))
         for _ in range(self._repeat - 1):
-            if (live := ~(terminated | truncated)).any():
-                frames[live], more, terminated[live], truncated[live], completed[live] = self._step(
-                    actions[live], indices[live]
-                )
-                rewards[live] += more
+            live = ~(terminated | truncated)
+            if not live.any():
+                break
+            frames[live], more, terminated[live], truncated[live], completed[live] = self._step(actions[live], indices[live])
+            rewards[live] += more
         return frames, rewards.tolist(), terminated.tolist(), truncated.tolist(), completed.tolist()
 
 

@@ -61,6 +61,16 @@ def reuse_servers() -> Iterator[None]:
         _KEEPERS.pop()
 
 
+def _server_for(theme: Theme) -> _Server:
+    """The one that this process has for the theme, or else a new one."""
+    key = (os.getpid(), repr(theme))
+    server = _SERVERS.get(key) or _Server(theme)
+    _SERVERS[key] = server
+    for keeper in _KEEPERS:
+        keeper.append(server)
+    return server
+
+
 class ThemedPool:
     """
     A pool in which each game takes the next theme at every reset, beginning with one that its seed picks.
@@ -84,10 +94,7 @@ class ThemedPool:
     def reset(self, index: int) -> tuple[np.ndarray, int]:
         theme = self._theme_of[index] = int(self._theme_of[index] + 1) % len(self._themes)
         if theme not in self._servers:
-            key = (os.getpid(), repr(self._themes[theme]))
-            self._servers[theme] = _SERVERS[key] = _SERVERS.get(key) or _Server(self._themes[theme])
-            for keeper in _KEEPERS:
-                keeper.append(self._servers[theme])
+            self._servers[theme] = _server_for(self._themes[theme])
             self._call(theme, "open", *self._arguments)
         if theme not in self._started:
             self._call(theme, "start", self._seeds)
