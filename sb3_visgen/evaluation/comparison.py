@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.checks import check_choice
 from sb3_visgen.evaluation.chart import Scores
 from sb3_visgen.evaluation.clips import Clips
 from sb3_visgen.evaluation.display import Displayable
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
-from sb3_visgen.evaluation.matching import Normalization
 from sb3_visgen.evaluation.predictors import as_player
-from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult, filled_columns, reading
+from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult, reading
 from sb3_visgen.evaluation.sources import Envs
 from sb3_visgen.evaluation.statistics import Interval
 from sb3_visgen.evaluation.tables import Table, with_interval
@@ -91,7 +91,7 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
     def _table(self) -> Table:
         header = ["split", *(f"{agent}: {measure}" for agent in self for measure in ("return", "success", "kept"))]
         rows = [[str(name), *(cell for agent in self for cell in self._cells(agent, name).values())] for name in self._first]
-        return filled_columns(header, rows, self._basis if self._reference.mean > 0 else "")
+        return Table(header, rows, self._basis if self._reference.mean > 0 else "").without_empty_columns()
 
     def _page_tables(self) -> list[Table]:
         """One for each measure that has values. Side by side, five agents would be wider than a screen."""
@@ -99,12 +99,8 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
         tables = []
         for measure, title in {"return": "Return", "success": "Success", "kept": self._basis}.items():
             rows = [[str(name), *(of_agent[measure] for of_agent in row)] for name, row in cells.items()]
-            tables.append(filled_columns(["split", *map(str, self)], rows, title))
+            tables.append(Table(["split", *map(str, self)], rows, title).without_empty_columns())
         return [table for table in tables if len(table.header) > 1]
-
-    def __repr__(self) -> str:
-        table = self._table()
-        return f"{table}\n{table.title}".rstrip()
 
     def _summary(self) -> Iterator[list[object]]:
         for index, (agent, result) in enumerate(self.items()):
@@ -138,9 +134,7 @@ def compare(
     statistics = vec_normalize if isinstance(vec_normalize, Mapping) else dict.fromkeys(models, vec_normalize)
     for name in statistics:
         check_choice("agent in `vec_normalize`", name, models)
-    return Comparison(
-        {
-            name: evaluate_generalization(model, envs, n_eval_episodes, vec_normalize=statistics.get(name), **kwargs)
-            for name, model in players.items()
-        }
-    )
+    results = {}
+    for name, player in players.items():
+        results[name] = evaluate_generalization(player, envs, n_eval_episodes, vec_normalize=statistics.get(name), **kwargs)
+    return Comparison(results)

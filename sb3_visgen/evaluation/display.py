@@ -49,7 +49,8 @@ class Displayable(ABC):
     def _content(self) -> dict[str, Any]: ...
 
     def __repr__(self) -> str:
-        return str(self._table())
+        table = self._table()
+        return f"{table}\n{table.title}".rstrip()
 
     def _repr_html_(self) -> str:
         return render_block(self._pictured(self._table()))

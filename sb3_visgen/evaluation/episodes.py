@@ -111,9 +111,10 @@ class Scoreboard(VecEnvWrapper):
         self._ledgers = ledgers
         # Whether the game is out of reach, so that scores are those of lives, or sums of clipped rewards
         self.has_partial_scores = False
-        self._monitored = is_vecenv_wrapped(venv, VecMonitor) or venv.env_is_wrapped(Monitor)[0]
+        has_vec_monitor, has_monitor = is_vecenv_wrapped(venv, VecMonitor), venv.env_is_wrapped(Monitor)[0]
+        self._monitored = has_vec_monitor or has_monitor
         self._hidden_lives = None in ledgers and venv.env_is_wrapped(EpisodicLifeEnv)[0]
-        has_own_monitor = venv.env_is_wrapped(Monitor)[0] and not is_vecenv_wrapped(venv, VecMonitor)
+        has_own_monitor = has_monitor and not has_vec_monitor
         if None in ledgers and not has_own_monitor and any(venv.env_is_wrapped(kind)[0] for kind in _ATARI_WRAPPERS):
             self._note_partial_scores(_OTHER_PROCESSES)
 
@@ -140,7 +141,8 @@ class Scoreboard(VecEnvWrapper):
             if dones[env] and (outcome := self._outcome(env, info, pooled)):
                 self.episodes[env].append(Episode(*outcome, info.get("is_success")))
                 self.steps[env] = self._sums[env] = 0
-                self._entries[env] = ledger.entries if (ledger := self._ledgers[env]) else None
+                if (ledger := self._ledgers[env]) is not None:
+                    self._entries[env] = ledger.entries
             self._lives[env] = info.get("lives", 0) if pooled or self._hidden_lives else 0
         return observations, rewards, dones, infos
 
@@ -170,8 +172,9 @@ class Scoreboard(VecEnvWrapper):
 def keep_score(venv: VecEnv) -> Iterator[Scoreboard]:
     """Envs in this process get a ledger among their wrappers for the length of the block."""
     ledgers: list[_Ledger | None] = [None] * venv.num_envs
+    local_envs = venv.unwrapped.envs if isinstance(venv.unwrapped, DummyVecEnv) else []
     with ExitStack() as stack:
-        for index, env in enumerate(venv.unwrapped.envs if isinstance(venv.unwrapped, DummyVecEnv) else []):
+        for index, env in enumerate(local_envs):
             if (wrapper := _scoring_wrapper(env, is_vecenv_wrapped(venv, VecMonitor))) is not None:
                 ledgers[index] = _Ledger(wrapper.env)
                 stack.enter_context(patch(wrapper, "env", ledgers[index]))

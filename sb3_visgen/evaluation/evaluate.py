@@ -10,12 +10,13 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from typing_extensions import Unpack
 
 from sb3_visgen.adapters.specs import acting_spec, inherited_layout
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.checks import as_count
 from sb3_visgen.envs.vec_layers import attribute
 from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.episodes import Scoreboard, keep_score
 from sb3_visgen.evaluation.games import Games, declared_games, game_episode, join_twins
-from sb3_visgen.evaluation.matching import Normalization, unwrap_model
+from sb3_visgen.evaluation.matching import unwrap_model
 from sb3_visgen.evaluation.playing import open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.predictors import AgentPredictor, as_player
 from sb3_visgen.evaluation.results import GeneralizationResult, SplitResult
@@ -75,6 +76,10 @@ def _run_episodes(
                 f"An episode has not ended after {step_limit:,} steps. If the task has no end, give it one with "
                 "gymnasium.wrappers.TimeLimit, which may also be longer than that."
             )
+    return _split_result(board, games, n_episodes)
+
+
+def _split_result(board: Scoreboard, games: Games, n_episodes: int) -> SplitResult:
     episodes = []
     for number in range(n_episodes):
         turn, game = divmod(number, len(games))
@@ -82,10 +87,8 @@ def _run_episodes(
     returns, lengths, successes = map(list, zip(*episodes, strict=True))
     if not all(map(math.isfinite, returns)):
         raise ValueError("The env has given a reward that is NaN or infinite, so there is no return to report.")
-    has_successes = any(success is not None for success in successes)
-    return SplitResult(
-        returns, lengths, list(map(bool, successes)) if has_successes else None, attribute(board, "data_source")
-    )
+    wins = None if all(success is None for success in successes) else list(map(bool, successes))
+    return SplitResult(returns, lengths, wins, attribute(board, "data_source"))
 
 
 def _predictor(model: Any, venv: VecEnv, layout: Mapping[str, Any]) -> Any:
@@ -151,7 +154,8 @@ def evaluate_generalization(
         n_envs = default_n_envs(envs, n_eval_episodes) if isinstance(envs, str) else 1
     with preserve_training_state(model, seed):
         sources = env_sources(envs, env_kwargs, described)
-    splits, clips, distilled_on, partial_scores = {}, {}, [], []
+    settings: dict[str, Any] = {"deterministic": deterministic, "seed": seed}
+    splits, clips = {}, {}
     for name, source in sources.items():
         clips[name] = clip = Clip(VIDEO_LENGTH if video_length is None else video_length, described)
         with (
@@ -162,14 +166,9 @@ def evaluate_generalization(
             predictor = _predictor(player, venv, described)
             splits[name] = _run_episodes(predictor, board, n_eval_episodes, seed, deterministic, step_limit, clip, min_steps)
             if board.has_partial_scores:
-                partial_scores.append(name)
+                settings.setdefault("partial_scores", []).append(name)
             if _was_distilled_on(model, venv):
-                distilled_on.append(name)
-    settings: dict[str, Any] = {"deterministic": deterministic, "seed": seed}
-    if distilled_on:
-        settings["distilled_on"] = distilled_on
-    if partial_scores:
-        settings["partial_scores"] = partial_scores
+                settings.setdefault("distilled_on", []).append(name)
     result = GeneralizationResult(splits, settings)
     result._clips = clips
     return result

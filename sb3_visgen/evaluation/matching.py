@@ -117,6 +117,23 @@ def _has_frames_first(model: Any, frame_space: spaces.Space) -> bool:
     )
 
 
+def _with_training_layers(venv: VecEnv, model: Any, statistics: VecNormalize | None) -> VecEnv:
+    """Add each layer of the model's training env that fits. ``statistics`` go in last if none of those took them."""
+    training_env = model.get_env() if hasattr(model, "get_env") else None
+    for layer in layers(training_env):
+        if space_shapes(layer.venv.observation_space) != space_shapes(venv.observation_space):
+            continue
+        if isinstance(layer, VecFrameStack):
+            venv = VecFrameStack(venv, layer.stacked_obs.n_stack, _order(layer.stacked_obs))
+        elif isinstance(layer, VecTransposeImage) and not layer.skip:
+            venv = _transposed(venv)
+        elif isinstance(layer, VecNormalize) and statistics is not None:
+            venv, statistics = _frozen(statistics, venv), None
+    if statistics is not None and statistics.norm_obs:
+        venv = _frozen(statistics, _reshaped(venv, statistics.observation_space, model))
+    return venv
+
+
 def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = None) -> VecEnv:
     """
     Add the frame stack, normalisation and transposition that ``venv`` lacks, or raise an error that names the mismatch.
@@ -124,8 +141,6 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
     They are copied from the model's training env if it has one, and else inferred from its observation space.
     """
     model = unwrap_model(predictor)
-    wanted = getattr(model, "observation_space", None)
-    training_env = model.get_env() if hasattr(model, "get_env") else None
     in_env = unwrap_vec_normalize(venv)
     statistics = find_statistics(model, normalization, in_env)
     normalizes = statistics is not None and statistics.norm_obs
@@ -136,19 +151,9 @@ def match_training(venv: VecEnv, predictor: Any, normalization: Normalization = 
         if statistics is not None and normalizes:
             in_env.obs_rms = copy.deepcopy(statistics.obs_rms)
         statistics = None
-    given = venv
+    given, venv = venv, _with_training_layers(venv, model, statistics)
 
-    for layer in layers(training_env):
-        fits = space_shapes(layer.venv.observation_space) == space_shapes(venv.observation_space)
-        if fits and isinstance(layer, VecFrameStack):
-            venv = VecFrameStack(venv, layer.stacked_obs.n_stack, _order(layer.stacked_obs))
-        elif fits and isinstance(layer, VecTransposeImage) and not layer.skip:
-            venv = _transposed(venv)
-        elif fits and isinstance(layer, VecNormalize) and statistics is not None:
-            venv, statistics = _frozen(statistics, venv), None
-
-    if statistics is not None and statistics.norm_obs:
-        venv = _frozen(statistics, _reshaped(venv, statistics.observation_space, model))
+    wanted = getattr(model, "observation_space", None)
     if wanted is None:
         return venv
     venv = _reshaped(venv, wanted, model)

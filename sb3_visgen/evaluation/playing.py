@@ -11,11 +11,12 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.adapters.torch_weights import has_torch_weights
 from sb3_visgen.envs.shift import EnvSource, is_factory, make_if_factory
 from sb3_visgen.envs.vec_layers import attribute, complete
 from sb3_visgen.evaluation.episodes import GAME_OVER
-from sb3_visgen.evaluation.matching import Normalization, match_training, unwrap_model, vectorize
+from sb3_visgen.evaluation.matching import match_training, unwrap_model, vectorize
 from sb3_visgen.observations.entries import to_entries
 from sb3_visgen.patching import eval_mode, patch
 from sb3_visgen.randomness import fork_global_rngs
@@ -78,7 +79,8 @@ def open_matching_env(
     with ExitStack() as stack:
         venv = stack.enter_context(opened(source))
         if not isinstance(venv, VecEnv):
-            others = [stack.enter_context(opened(source)) for _ in range(n_envs - 1 if is_factory(source) else 0)]
+            n_others = n_envs - 1 if is_factory(source) else 0
+            others = [stack.enter_context(opened(source)) for _ in range(n_others)]
             venv = vectorize([venv, *others], predictor)
         venv = stack.enter_context(watch(venv))
         if (normalize := unwrap_vec_normalize(venv)) is not None:

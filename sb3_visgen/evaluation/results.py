@@ -15,7 +15,7 @@ from sb3_visgen.evaluation.chart import Score, Scores
 from sb3_visgen.evaluation.clips import Clip, Clips
 from sb3_visgen.evaluation.display import FORMAT, Displayable
 from sb3_visgen.evaluation.statistics import Interval, bootstrap_interval, mean_interval, rate_interval
-from sb3_visgen.evaluation.tables import Table, with_interval
+from sb3_visgen.evaluation.tables import DASH, Table, with_interval
 
 
 @dataclass
@@ -143,7 +143,7 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
         return {"settings": self.settings, "splits": {name: asdict(split) for name, split in self.items()}}
 
     def _scores(self) -> Scores:
-        return {"": {name: self[name]._score() for name in self}}
+        return {"": {name: split._score() for name, split in self.items()}}
 
     def _successes(self) -> Scores:
         rates = {name: split.success_rate for name, split in self.items()}
@@ -169,12 +169,12 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
             row = [f"{name}{self._remark(name)}", str(len(split.returns)), with_interval(split.mean, split.interval)]
             row.append(with_interval(split.success_rate, split.success_interval, percent=True))
             if name == self.seen:
-                row += ["–", "–"]
+                row += [DASH, DASH]
             else:
                 row.append(with_interval(self.gap(name), self.gap_interval(name)))
                 row.append(with_interval(self.retained(name), self.retained_interval(name), percent=True))
-            rows.append([*row, split.data_source or "–"])
-        return filled_columns(["split", "episodes", "return [95% CI]", "success", "gap", "kept", "data"], rows)
+            rows.append([*row, split.data_source or DASH])
+        return Table(["split", "episodes", "return [95% CI]", "success", "gap", "kept", "data"], rows).without_empty_columns()
 
     def _summary(self, reference: SplitResult | None = None) -> Iterator[list[object]]:
         """Gaps and shares are measured against ``reference``, which by default is the seen split."""
@@ -196,12 +196,6 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
 def _with_ends(value: float | None, interval: Interval | None) -> list[float | None]:
     low, high = interval or (None, None)
     return [value, low, high]
-
-
-def filled_columns(header: list[str], rows: list[list[str]], title: str = "") -> Table:
-    """A table without the columns that have only dashes."""
-    filled = [index for index in range(len(header)) if any(row[index] != "–" for row in rows)]
-    return Table([header[index] for index in filled], [[row[index] for index in filled] for row in rows], title)
 
 
 @contextmanager

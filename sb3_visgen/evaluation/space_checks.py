@@ -82,23 +82,21 @@ class _UnitCheck(VecEnvWrapper):
 
     def reset(self) -> VecEnvObs:
         observations = self.venv.reset()
-        given, last = space_entries(self.venv.observation_space), getattr(self._model, "_last_obs", None)
+        given, first = space_entries(self.venv.observation_space), to_entries(observations)
+        last = to_entries(getattr(self._model, "_last_obs", None))
         for key, wanted in space_entries(self.observation_space).items():
             if isinstance(wanted, spaces.Box) and isinstance(given[key], spaces.Box):
-                self._check(
-                    key, wanted, given[key], None if last is None else to_entries(last)[key], to_entries(observations)[key]
-                )
+                self._check(key, wanted, given[key], last.get(key), first[key])
         return self._transposed(observations)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, *rest = self.venv.step_wait()
-        return self._transposed(observations), *rest  # type: ignore[return-value]
+        observations, rewards, dones, infos = self.venv.step_wait()
+        return self._transposed(observations), rewards, dones, infos
 
     def _transposed(self, observations: Any) -> Any:
         wanted = space_entries(self.observation_space)
-        return from_entries(
-            {key: maybe_transpose(x, wanted[key]) for key, x in to_entries(observations).items()}, observations
-        )
+        entries = {key: maybe_transpose(values, wanted[key]) for key, values in to_entries(observations).items()}
+        return from_entries(entries, observations)
 
     def _check(self, key: str, wanted: spaces.Box, given: Any, last: np.ndarray | None, first: np.ndarray) -> None:
         if (ranges := _differing_ranges(wanted, given)) is None:

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "–": "--"}
+# In place of a value that is not defined
+DASH = "–"
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", DASH: "--"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
@@ -24,9 +26,10 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
 def with_interval(value: float | None, interval: tuple[float, float] | None = None, percent: bool = False) -> str:
     """Format ``0.52 [0.47, 0.57]``, or a dash for no value."""
     if value is None:
-        return "–"
+        return DASH
     size = max(abs(number) for number in (value, *(interval or ())))
-    spec = ".0%" if percent else ".2f" if size < 10 else ".1f" if size < 100 else ".0f"
+    decimals = 2 if size < 10 else 1 if size < 100 else 0
+    spec = ".0%" if percent else f".{decimals}f"
     text = f"{value:{spec}}" + (f" [{interval[0]:{spec}}, {interval[1]:{spec}}]" if interval else "")
     return re.sub(r"-(?=0(\.0+)?(?![.\d]))", "", text)  # No sign on what has rounded to zero
 
@@ -41,6 +44,12 @@ class Table:
         widths = [max(map(len, column)) for column in zip(self.header, *self.rows, strict=True)]
         lines = [self.header, ["-" * width for width in widths], *self.rows]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def without_empty_columns(self) -> "Table":
+        """Those are the columns that have only dashes."""
+        filled = [index for index in range(len(self.header)) if any(row[index] != DASH for row in self.rows)]
+        header, *rows = ([line[index] for index in filled] for line in (self.header, *self.rows))
+        return Table(header, rows, self.title)
 
     def to_markdown(self) -> str:
         def escape(text: str) -> str:

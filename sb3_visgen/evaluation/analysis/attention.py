@@ -111,7 +111,6 @@ class FGSMPredictor:
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, **kwargs: Any
     ) -> tuple[np.ndarray, Any]:
-        actions, state = self.model.predict(
-            self.perturb(observation, state, episode_start), state, episode_start, deterministic, **kwargs
-        )
+        attacked = self.perturb(observation, state, episode_start)
+        actions, state = self.model.predict(attacked, state, episode_start, deterministic, **kwargs)
         return (actions if policy_of(self.model).is_vectorized_observation(observation) else actions[0]), state

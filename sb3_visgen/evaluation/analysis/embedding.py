@@ -13,9 +13,10 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import adapt
 from sb3_visgen.adapters.specs import inherited_layout
+from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.checks import as_count
 from sb3_visgen.evaluation.analysis.decision import as_batch
-from sb3_visgen.evaluation.matching import Normalization, unwrap_model
+from sb3_visgen.evaluation.matching import unwrap_model
 from sb3_visgen.evaluation.playing import Step, hook_every_module, open_matching_env, play, policy_of, preserve_training_state
 from sb3_visgen.evaluation.sources import Envs, env_sources
 from sb3_visgen.observations.entries import from_entries, to_entries
