@@ -1,6 +1,6 @@
 """Ask an env's wrappers what one frame of a stack is, as three grey frames have the shape of one RGB frame."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -19,11 +19,20 @@ from stable_baselines3.common.vec_env import (
 
 from sb3_visgen.observations.entries import space_shapes, to_entries
 
+Wrapper = TypeVar("Wrapper", bound=VecEnvWrapper)
+
 # The channels of a stacked image, and those of a frame in it. Stacks of RGB are told by their shape alone.
 _FRAME_CHANNELS = {1: 1, 2: 1, 4: 4}
 # SB3's wrappers that prepare frames for a policy, and those that only watch
 _PREPARING = (VecFrameStack, VecNormalize, VecTransposeImage)
 _WATCHING = (VecMonitor, VecCheckNan)
+
+
+def copy_wrapper(wrapper: Wrapper) -> Wrapper:
+    """A shallow copy. ``copy.copy`` would go through the pickling of ``VecNormalize``, which drops its env."""
+    twin = object.__new__(type(wrapper))
+    vars(twin).update(vars(wrapper))
+    return twin
 
 
 def split_off_preparation(env: Any) -> tuple[Any, list[VecEnvWrapper]]:

@@ -11,6 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
+from sb3_visgen.adapters.frame_stacks import copy_wrapper
 from sb3_visgen.observations.entries import space_entries, to_entries
 from sb3_visgen.observations.normalization import Standardization
 from sb3_visgen.observations.spec import find_image_keys
@@ -36,8 +37,8 @@ def keep_statistics(model: Any, normalize: VecNormalize | None) -> None:
     """They are saved with the model, which still loads without this package."""
     if normalize is not None and (normalize.norm_obs or _seems_normalized(model)):
         # A VecNormalize that was loaded without an env lacks what its pickling deletes. So it is also kept as bytes.
-        whole = VecNormalize.__new__(type(normalize))
-        vars(whole).update({"class_attributes": {}, "returns": None} | vars(normalize))
+        whole = copy_wrapper(normalize)
+        vars(whole).update(class_attributes={}, returns=None)
         vars(model)["vec_normalize_statistics"] = model.start_time, pickle.dumps(whole)
 
 

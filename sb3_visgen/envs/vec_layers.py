@@ -10,7 +10,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from sb3_visgen.adapters.frame_stacks import split_off_preparation
+from sb3_visgen.adapters.frame_stacks import copy_wrapper, split_off_preparation
 from sb3_visgen.patching import patch
 
 # What calling a method raises if an adapter or its pool has left it out, or gives it other arguments
@@ -94,8 +94,8 @@ def wrap_frames(venv: VecEnv, wrapper: Callable[[VecEnv], VecEnv]) -> VecEnv:
     source, outer = split_off_preparation(venv)
     venv = wrapper(source if _is_complete(source) else _Completed(source))
     for layer in outer:
-        twin = object.__new__(type(layer))  # `copy.copy` would go through VecNormalize's pickling.
-        vars(twin).update(vars(layer), venv=venv)
+        twin = copy_wrapper(layer)
+        twin.venv = venv
         venv = twin
     return venv
 

@@ -21,6 +21,7 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
+from sb3_visgen.adapters.frame_stacks import copy_wrapper
 from sb3_visgen.adapters.statistics import Normalization, find_statistics
 from sb3_visgen.envs.vec_layers import layers
 from sb3_visgen.evaluation.episodes import SeedEachEpisode
@@ -44,8 +45,7 @@ def vectorize(envs: list[gym.Env], model: Any) -> VecEnv:
 
 
 def _frozen(statistics: VecNormalize, venv: VecEnv) -> VecNormalize:
-    normalize = VecNormalize.__new__(VecNormalize)
-    vars(normalize).update(vars(statistics))
+    normalize = copy_wrapper(statistics)
     if normalize.norm_obs and space_shapes(normalize.observation_space) != space_shapes(venv.observation_space):
         raise ValueError(
             f"The VecNormalize statistics are for {space_shapes(normalize.observation_space)}, but the env gives "

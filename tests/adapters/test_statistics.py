@@ -94,3 +94,13 @@ def test_a_user_can_say_that_only_rewards_were_normalised_and_a_robust_copy_reme
     assert first_observation(model, NoiseEnv(ROBOT), vec_normalize="none")["joints"].min() >= 100
     robust = PPO.load(saved(robustify(model, NoiseEnv(ROBOT), vec_normalize="none", **quick)))
     assert first_observation(robust, NoiseEnv(ROBOT))["joints"].min() >= 100
+
+
+def test_a_subclass_of_vec_normalize_keeps_its_own_rule():
+    class OnlyScales(VecNormalize):
+        def _normalize_obs(self, obs, obs_rms):
+            return obs / obs_rms.mean
+
+    model = trained(OnlyScales(bare(VECTOR)))
+    expected = first_observation(PPO("MlpPolicy", bare(VECTOR)), bare(VECTOR)) / model.get_env().obs_rms.mean
+    assert np.allclose(first_observation(model, bare(VECTOR)), expected)
