@@ -6,12 +6,11 @@ from contextlib import ExitStack, contextmanager
 import torch as th
 
 from sb3_visgen.layers import CrossNorm
-from sb3_visgen.methods.attachment import AttachedCallback
-from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.methods.phase_in import PhasedCallback, Warmup, as_warmup
 from sb3_visgen.patching import patch
 
 
-class CrossNormWarmupCallback(AttachedCallback):
+class CrossNormWarmupCallback(PhasedCallback):
     """
     Phase in a policy's CrossNorm layers, whose noise can keep an agent from finding a sparse reward.
 
@@ -34,21 +33,15 @@ class CrossNormWarmupCallback(AttachedCallback):
         # A new float would make a compiled policy compile again, and a CUDA graph would never see it.
         device = self.model.device if getattr(self.model, "cuda_graph", False) else "cpu"
         self._probabilities = {layer: th.zeros((), device=device) for layer in layers}
-        self._phase_in = PhaseIn(self.model)
-
-    def _on_step(self) -> bool:
-        super()._on_step()
-        self._phase_in.record(self.locals)
-        return True
+        super().setup()
 
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        if hasattr(self, "_phase_in"):  # rl-zoo also ends a callback that has not started.
-            self._phase_in.warn_if_idle("CrossNorm", "CrossNormWarmupCallback")
+        self._warn_if_idle("CrossNorm", "CrossNormWarmupCallback")
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:
-        phase = self._phase_in.advance(self.warmup)
+        phase = self._next_phase(self.warmup)
         self.logger.record("train/cross_norm_phase", phase)
         with ExitStack() as stack:
             for layer, probability in self._probabilities.items():

@@ -15,7 +15,6 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.policies import PolicyAdapter, adapt, outermost_extractors
 from sb3_visgen.adapters.specs import model_spec
-from sb3_visgen.adapters.torch_weights import check_torch_weights
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_number
@@ -102,7 +101,6 @@ class PairedLossCallback(AttachedCallback):
         """:return: The loss of each row of the batch"""
 
     def setup(self) -> None:
-        check_torch_weights(self.model, type(self).__name__)
         policy = self.model.policy
         if self.coef and isinstance(self.model, TRPO):
             raise ValueError(
@@ -113,12 +111,9 @@ class PairedLossCallback(AttachedCallback):
         spec = model_spec(self.model, self.layout).for_space(self._extractors[0]._observation_space)
         self._image_keys = list(spec.images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
+        recurrent = self._adapter.recurrent
         self._augmenter = ObservationAugmenter(
-            spec,
-            self.augmentation,
-            self._rng,
-            policy.normalize_images,
-            repeatable=self._adapter.recurrent,
+            spec, self.augmentation, self._rng, policy.normalize_images, repeatable=recurrent
         )
         self._augmenter.to(policy.device).prepare()
 
@@ -134,8 +129,9 @@ class PairedLossCallback(AttachedCallback):
             if isinstance(self.model, OnPolicyAlgorithm):
                 buffer = self.model.rollout_buffer
                 stack.enter_context(patch(buffer, "_get_samples", partial(self._note_batch, buffer._get_samples)))
-            for extractor in self._extractors if self.coef else ():
-                stack.enter_context(extractor.register_forward_hook(self._add_loss))
+            if self.coef:
+                for extractor in self._extractors:
+                    stack.enter_context(extractor.register_forward_hook(self._add_loss))
             yield
         if self._losses:
             self.logger.record(f"train/{self.loss_name}", th.stack(self._losses).mean().item())
@@ -155,7 +151,8 @@ class PairedLossCallback(AttachedCallback):
         """``features``, joined to the second pass so that the algorithm's backward pass trains both."""
         with eval_mode(extractor):  # The second pass updates no running statistics.
             clean, changed = self._pair(extractor, observations, features)
-        rows = self.distance(*(ForwardPass(self._adapter, extractor, side, self._batch) for side in (clean.detach(), changed)))
+        clean_pass = ForwardPass(self._adapter, extractor, clean.detach(), self._batch)
+        rows = self.distance(clean_pass, ForwardPass(self._adapter, extractor, changed, self._batch))
         if rows.shape != features.shape[:1]:
             raise ValueError(
                 f"`distance` must give one number for each of {len(features)} rows, got shape {tuple(rows.shape)}."

@@ -2,7 +2,7 @@
 
 import warnings
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -10,6 +10,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_visgen.checks import as_number
+from sb3_visgen.methods.attachment import AttachedCallback
 
 Warmup = Sequence[float] | Literal["auto"] | None
 
@@ -55,6 +56,8 @@ class LearningCurve:
         self.record: dict[str, Any] = {} if record is None else record
         self.record.update(empty | self.record)
         self._running: np.ndarray | float = 0.0
+        # The model's count of steps when the curve last grew
+        self.recorded_until = 0
 
     def restart_episodes(self) -> None:
         self._running = 0.0
@@ -113,64 +116,66 @@ class LearningCurve:
 
 # Each model's curve, which all its callbacks share. A loaded model gets a new one, as its episodes start anew.
 _curves: WeakKeyDictionary[BaseAlgorithm, LearningCurve] = WeakKeyDictionary()
-# The model's count of steps when its curve last grew
-_recorded_until: WeakKeyDictionary[BaseAlgorithm, int] = WeakKeyDictionary()
 
 
-class PhaseIn:
+class PhasedCallback(AttachedCallback):
     """
-    How far a callback has phased its method in, during one call of ``learn``.
+    A callback that phases its method in.
 
-    What decides that is kept in the model's ``learning_curve``, as plain data. So it is saved with the model, which still
-    loads without this package, and a new callback goes on where the last one stopped.
+    What decides the phase is kept in the model's ``learning_curve``, as plain data. So it is saved with the model, which
+    still loads without this package, and a new callback goes on where the last one stopped.
     """
 
-    def __init__(self, model: BaseAlgorithm) -> None:
-        self._model, self._highest = model, 0.0
-        self._first_step = model.num_timesteps
+    # Of this call of `learn`. It is None until then, as rl-zoo also ends a callback that has not started.
+    _highest_phase: float | None = None
+
+    def setup(self) -> None:
+        super().setup()
+        model = self.model
+        self._first_step, self._highest_phase = model.num_timesteps, 0.0
         record = vars(model).setdefault("learning_curve", {"trained_phase": 0.0} if model._n_updates else {})
         if model not in _curves or _curves[model].record is not record:
             _curves[model] = LearningCurve(record)
         self._curve = _curves[model]
         if model.num_timesteps == 0:
             self._curve.restart_episodes()
-        _recorded_until[model] = model.num_timesteps
+        self._curve.recorded_until = model.num_timesteps
 
-    def record(self, step: Mapping[str, Any]) -> None:
-        """:param step: A callback's ``locals``"""
-        model = self._model
-        if _recorded_until[model] != model.num_timesteps:
-            _recorded_until[model] = model.num_timesteps
-            normalize = model.get_vec_normalize_env()
-            self._curve.add(normalize.get_original_reward() if normalize else step["rewards"], step["dones"])
+    def _on_step(self) -> bool:
+        super()._on_step()
+        if self._curve.recorded_until != self.model.num_timesteps:
+            self._curve.recorded_until = self.model.num_timesteps
+            normalize = self.model.get_vec_normalize_env()
+            self._curve.add(normalize.get_original_reward() if normalize else self.locals["rewards"], self.locals["dones"])
+        return True
 
-    def progress(self) -> float:
+    def _progress(self) -> float:
         """The share of the run that is done."""
-        return min(self._model.num_timesteps / max(self._model._total_timesteps, 1), 1.0)
+        return min(self.model.num_timesteps / max(self.model._total_timesteps, 1), 1.0)
 
-    def advance(self, warmup: Warmup) -> float:
+    def _next_phase(self, warmup: Warmup) -> float:
         """The phase for the model's next update, from 0 to 1."""
         if warmup is None:
             phase = 1.0
         elif not isinstance(warmup, str):
-            phase = float(np.interp(self.progress(), warmup, (0.0, 1.0)))
+            phase = float(np.interp(self._progress(), warmup, (0.0, 1.0)))
         elif "trained_phase" in self._curve.record:
-            phase = self._advance_trained_agent()
+            phase = self._phase_of_trained_agent()
         else:
-            phase = self._curve.maturity(self.progress())
-        self._highest = max(self._highest, phase)
+            phase = self._curve.maturity(self._progress())
+        self._highest_phase = max(self._highest_phase or 0.0, phase)
         return phase
 
-    def _advance_trained_agent(self) -> float:
+    def _phase_of_trained_agent(self) -> float:
         """An agent that was trained before its curve began may have no more return to gain, so it does not wait for any."""
-        record, model = self._curve.record, self._model
+        record, model = self._curve.record, self.model
         share = (model.num_timesteps - self._first_step) / max(model._total_timesteps - self._first_step, 1)
         record["trained_phase"] = max(record["trained_phase"], min(share / _TRAINED_WARMUP, 1.0))
         return record["trained_phase"]
 
-    def warn_if_idle(self, method: str, waiter: str = "it") -> None:
+    def _warn_if_idle(self, method: str, waiter: str = "it") -> None:
         """Warn if no update has had more than a slight phase."""
-        if self._highest < 0.1:
+        if self._highest_phase is not None and self._highest_phase < 0.1:
             warnings.warn(
                 f"{method} has had little or no effect, as {waiter} waits for the return to rise and settle. "
                 "Train for longer, or set `warmup`.",

@@ -18,7 +18,7 @@ from sb3_visgen.adapters.frame_stacks import stacked_frame_channels
 from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.methods.kernels import Kernels, RandomLayers, select
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
-from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.methods.phase_in import PhasedCallback, Warmup, as_warmup
 from sb3_visgen.observations.entries import map_entries
 from sb3_visgen.patching import patch
 from sb3_visgen.randomness import named_rng
@@ -32,7 +32,7 @@ _OFF_POLICY_INTERVAL = 100
 _LEAST_STRENGTH = 0.3
 
 
-class NetworkRandomizationCallback(PairedLossCallback):
+class NetworkRandomizationCallback(PhasedCallback, PairedLossCallback):
     """
     Train a policy that has a ``RandomNetworkExtractor``: redraw its kernel and add the feature matching (FM) loss.
 
@@ -100,11 +100,10 @@ class NetworkRandomizationCallback(PairedLossCallback):
         if not model._n_updates:
             self._check_frames()
         self._rng = named_rng("kernels", model.num_timesteps, model._n_updates)
-        self._phase_in = PhaseIn(model)
-        self._per_env = not self._layers.extractors[0].published if self.per_env is None else self.per_env
+        self._per_env = not self._extractors[0].published if self.per_env is None else self.per_env
         default_interval = _OFF_POLICY_INTERVAL if isinstance(model, OffPolicyAlgorithm) else 0
         self._interval = self.redraw_interval or default_interval
-        growths = [extractor.randomization_growth for extractor in self._layers.extractors]
+        growths = [extractor.randomization_growth for extractor in self._extractors]
         self._growths = [growth for growth in growths if growth is not None and not growth.is_fixed()]
         self._next_draw = 0
         rollout = model.n_envs * (model.n_steps if isinstance(model, OnPolicyAlgorithm) else 1)
@@ -123,7 +122,6 @@ class NetworkRandomizationCallback(PairedLossCallback):
 
     def _on_step(self) -> bool:
         super()._on_step()
-        self._phase_in.record(self.locals)
         for growth in self._growths:
             growth.steps += self.model.n_envs
         return True
@@ -148,7 +146,7 @@ class NetworkRandomizationCallback(PairedLossCallback):
         # A sudden rise wrecks what the agent has learned. So it rises by no more than the share by which the run lengthens.
         highest = float(growth.strength) + self._steps_per_draw / steps
         lowest = growth.share() ** 0.5
-        return max(min(self._phase_in.advance("auto"), highest), lowest)
+        return max(min(self._next_phase("auto"), highest), lowest)
 
     def redraw(self) -> None:
         """Draw kernels at the present strength."""
@@ -164,9 +162,9 @@ class NetworkRandomizationCallback(PairedLossCallback):
         self._applied = None if self._clean.all() else self._layers.with_identity(self._random, self._clean)
 
     def _next_clean_prob(self) -> float:
-        target = self.clean_prob(1.0 - self._phase_in.progress()) if callable(self.clean_prob) else self.clean_prob
+        target = self.clean_prob(1.0 - self._progress()) if callable(self.clean_prob) else self.clean_prob
         target = as_number("clean_prob", target, high=1.0)
-        phase = 1.0 if self.warmup == "default" else self._phase_in.advance(self.warmup)
+        phase = 1.0 if self.warmup == "default" else self._next_phase(self.warmup)
         return target + (1 - target) * (1 - phase)
 
     @contextmanager
@@ -179,9 +177,8 @@ class NetworkRandomizationCallback(PairedLossCallback):
         with self._layers.apply(self._applied), ExitStack() as stack:
             if self._per_env and isinstance(self.model, OnPolicyAlgorithm):
                 policy = self.model.policy
-                stack.enter_context(
-                    patch(policy, "predict_values", partial(self._values, policy.predict_values, self._timed_out()))
-                )
+                predict_values = partial(self._values, policy.predict_values, self._timed_out())
+                stack.enter_context(patch(policy, "predict_values", predict_values))
             yield
 
     def _timed_out(self) -> Iterator[int]:

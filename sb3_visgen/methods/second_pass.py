@@ -16,7 +16,7 @@ from sb3_visgen.extractors import FrontEndExtractor
 from sb3_visgen.layers import CrossNorm
 from sb3_visgen.layers.random import random_layers
 from sb3_visgen.methods.paired_loss import ForwardPass, PairedLossCallback
-from sb3_visgen.methods.phase_in import PhaseIn, Warmup, as_warmup
+from sb3_visgen.methods.phase_in import PhasedCallback, Warmup, as_warmup
 from sb3_visgen.observations.entries import map_entries
 from sb3_visgen.observations.options import Layout
 from sb3_visgen.patching import eval_mode, patch
@@ -47,7 +47,7 @@ def _not_along(vector: th.Tensor, direction: th.Tensor) -> th.Tensor:
     return vector - direction * ((vector * direction).sum().clamp(min=0) / direction.square().sum().clamp(min=1e-30))
 
 
-class SecondPassCallback(PairedLossCallback):
+class SecondPassCallback(PhasedCallback, PairedLossCallback):
     """
     ``RobustTrainingCallback(front_end=False)``, which explains the arguments.
 
@@ -80,17 +80,18 @@ class SecondPassCallback(PairedLossCallback):
     def setup(self) -> None:
         self._check_algorithm()
         super().setup()
-        self._extractors = [extractor := self._adapter.acting_extractor]
+        extractor = self._adapter.acting_extractor
+        self._extractors = [extractor]
         trained = extractor.wrapped if isinstance(extractor, FrontEndExtractor) else extractor
         if not any(parameter.requires_grad for parameter in trained.parameters()):
             raise ValueError(
                 f"A second pass trains the features extractor, but this {type(trained).__name__} is frozen or has no "
                 "weights. Unfreeze it, or use a front end, which is the default."
             )
-        self._convolutions = [module for module in extractor.modules() if isinstance(module, nn.Conv2d)][:_N_CROSS_NORMS]
-        if self.cross_norm and not self._convolutions:
+        convolutions = [module for module in extractor.modules() if isinstance(module, nn.Conv2d)]
+        if self.cross_norm and not convolutions:
             raise ValueError(f"`cross_norm` needs a Conv2d, and {type(extractor).__name__} has none.")
-        self._phase_in = PhaseIn(self.model)
+        self._restyled = convolutions[:_N_CROSS_NORMS] if self.cross_norm else []
         self._lengths, self._n_steps = th.zeros(2, device=self.model.device), 0
 
     def _check_algorithm(self) -> None:
@@ -105,19 +106,14 @@ class SecondPassCallback(PairedLossCallback):
             return
         raise ValueError(f"A second pass cannot train this {type(model).__name__}: {reason}.")
 
-    def _on_step(self) -> bool:
-        super()._on_step()
-        self._phase_in.record(self.locals)
-        return True
-
     def _on_training_end(self) -> None:
         super()._on_training_end()
-        if self.coef and hasattr(self, "_phase_in"):  # rl-zoo also ends a callback that has not started.
-            self._phase_in.warn_if_idle("RobustTrainingCallback")
+        if self.coef:
+            self._warn_if_idle("RobustTrainingCallback")
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:
-        self._phase, self._weight = self._phase_in.advance(self.warmup), th.zeros(())
+        self._phase, self._weight = self._next_phase(self.warmup), th.zeros(())
         with super().while_updating():
             yield
         self.logger.record("train/robust_phase", self._phase)
@@ -154,7 +150,7 @@ class SecondPassCallback(PairedLossCallback):
         with eval_mode(extractor), ExitStack() as stack:
             for layer in random_layers(extractor):  # Their kernels are for the rows of the whole minibatch.
                 stack.enter_context(patch(layer, "weight", None))
-            for convolution in self._convolutions if self.cross_norm else ():
+            for convolution in self._restyled:
                 restyle = CrossNorm(p=0.5, rng=self._rng)
                 stack.enter_context(convolution.register_forward_hook(lambda _, inputs, maps, f=restyle: f(maps)))
             return extractor.forward(observations)
