@@ -16,6 +16,9 @@ from sb3_visgen.algorithms.pixel_algorithm import PixelAlgorithm, take_step
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_count, as_number, own_arguments
 
+# The arguments that the base class does not take
+_KEPT_HERE = ("encoder_tau", "policy_delay", "initial_updates", "initial_ent_coef", "ent_coef_learning_rate")
+
 
 class DrQ(PixelAlgorithm):
     """
@@ -75,8 +78,7 @@ class DrQ(PixelAlgorithm):
         self.initial_updates = as_count("initial_updates", initial_updates, minimum=0)
         self.initial_ent_coef = as_number("initial_ent_coef", initial_ent_coef, low=1e-12)
         self.ent_coef_learning_rate = as_number("ent_coef_learning_rate", ent_coef_learning_rate)
-        kept_here = ("encoder_tau", "policy_delay", "initial_updates", "initial_ent_coef", "ent_coef_learning_rate")
-        super().__init__(**own_arguments(locals(), "kept_here", *kept_here))
+        super().__init__(**own_arguments(locals(), *_KEPT_HERE))
 
     def _setup_model(self) -> None:
         super()._setup_model()

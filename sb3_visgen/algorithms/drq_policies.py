@@ -136,9 +136,8 @@ class PixelPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        defaults = (
-            {"backbone": self._backbone, "project": False} if issubclass(features_extractor_class, VisGenExtractor) else {}
-        )
+        is_ours = issubclass(features_extractor_class, VisGenExtractor)
+        defaults = {"backbone": self._backbone, "project": False} if is_ours else {}
         super().__init__(
             observation_space,
             action_space,
@@ -166,8 +165,9 @@ class PixelPolicy(BasePolicy):
         self.target_extractor: BaseFeaturesExtractor | None = None
 
         trained = [*self.features_extractor.parameters(), *self.critic.parameters()]
-        fused = optimizer_class in (th.optim.Adam, th.optim.AdamW, SoapAdam) and not self.optimizer_kwargs.get("foreach")
-        settings = {"lr": lr_schedule(1), **({"fused": True} if fused else {}), **self.optimizer_kwargs}
+        settings = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        if optimizer_class in (th.optim.Adam, th.optim.AdamW, SoapAdam) and not settings.get("foreach"):
+            settings.setdefault("fused", True)
         self.actor_optimizer = optimizer_class(self.actor.parameters(), **settings)
         self.critic_optimizer = optimizer_class(trained, **settings)
 
@@ -203,8 +203,8 @@ class PixelPolicy(BasePolicy):
         self.init_weights(module, nn.init.calculate_gain("relu") if isinstance(module, nn.Conv2d) else 1.0)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        names = ("net_arch", "activation_fn", "trunk_dim", "augmentation", "features_extractor_class")
-        names += ("features_extractor_kwargs", "optimizer_class", "optimizer_kwargs")  # type: ignore[assignment]
+        names = ["net_arch", "activation_fn", "trunk_dim", "augmentation", "features_extractor_class"]
+        names += ["features_extractor_kwargs", "optimizer_class", "optimizer_kwargs"]
         arguments = {name: getattr(self, name) for name in names}
         return {**super()._get_constructor_parameters(), **arguments, "lr_schedule": self._dummy_schedule}
 

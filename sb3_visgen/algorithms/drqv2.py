@@ -14,6 +14,9 @@ from sb3_visgen.algorithms.pixel_algorithm import PixelAlgorithm, take_step
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.checks import as_count, as_number, own_arguments
 
+# The arguments that the base class does not take
+_KEPT_HERE = ("exploration_initial_std", "exploration_final_std", "exploration_steps", "noise_clip")
+
 
 class DrQv2(PixelAlgorithm):
     """
@@ -97,8 +100,7 @@ class DrQv2(PixelAlgorithm):
         self.exploration_final_std = as_number("exploration_final_std", exploration_final_std)
         self.exploration_steps = as_count("exploration_steps", exploration_steps)
         self.noise_clip = as_number("noise_clip", noise_clip)
-        kept_here = ("exploration_initial_std", "exploration_final_std", "exploration_steps", "noise_clip")
-        super().__init__(**own_arguments(locals(), "kept_here", *kept_here))
+        super().__init__(**own_arguments(locals(), *_KEPT_HERE))
 
     def _setup_model(self) -> None:
         super()._setup_model()

@@ -1,11 +1,10 @@
 """Refuse model files that lack weights."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
-
-SelfStrict = TypeVar("SelfStrict", bound="StrictLoadingMixin")
+from typing_extensions import Self
 
 
 class _WeightsDoNotFit(RuntimeError, ValueError):
@@ -16,7 +15,7 @@ class StrictLoadingMixin(BaseAlgorithm):
     """SB3's ``load`` passes over missing variables, such as the temperature, and has fallbacks for its own old files."""
 
     @classmethod
-    def load(cls: type[SelfStrict], path: Any, *args: Any, **kwargs: Any) -> SelfStrict:
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:
         model = super().load(path, *args, **kwargs)
         if wanted := model._get_torch_save_params()[1]:
             variables = load_from_zip_file(path, load_data=False, device="cpu")[2] or {}

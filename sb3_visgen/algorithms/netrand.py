@@ -12,9 +12,10 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.sac.policies import SACPolicy
+from typing_extensions import Self
 
 from sb3_visgen.adapters.frame_stacks import stacked_frame_channels
-from sb3_visgen.algorithms.loading import SelfStrict, StrictLoadingMixin
+from sb3_visgen.algorithms.loading import StrictLoadingMixin
 from sb3_visgen.checks import own_arguments
 from sb3_visgen.extractors import RandomNetworkExtractor, VisGenExtractor
 from sb3_visgen.methods import NetworkRandomizationCallback
@@ -39,17 +40,17 @@ class NetRandMixin(StrictLoadingMixin):
 
     published: bool
 
-    def __init__(self, **arguments: Any) -> None:
-        vars(self).update({name: arguments.pop(name) for name in (*_SETTINGS, "published")})
+    def __init__(self, _init_setup_model: bool, **arguments: Any) -> None:
+        for name in (*_SETTINGS, "published"):
+            setattr(self, name, arguments.pop(name))
         self.extractor_frame_channels: dict[str, int] = {}
-        is_new, arguments["_init_setup_model"] = arguments["_init_setup_model"], False
-        super().__init__(**arguments)
-        if is_new:  # Not in `load`, whose weights fit the extractor as it was.
+        super().__init__(**arguments, _init_setup_model=False)  # type: ignore[call-arg]
+        if _init_setup_model:  # Not in `load`, whose weights fit the extractor as it was.
             self.extractor_frame_channels = stacked_frame_channels(self.env)
             self._setup_model()
 
     @classmethod
-    def load(cls: type[SelfStrict], path: Any, *args: Any, **kwargs: Any) -> SelfStrict:
+    def load(cls, path: Any, *args: Any, **kwargs: Any) -> Self:
         if "policy_kwargs" in kwargs:  # SB3 compares them with the saved ones, which name the extractor.
             saved = load_from_zip_file(path, device="cpu")[0] or {}
             added = saved.get("published", False), saved.get("extractor_frame_channels", {})
@@ -74,7 +75,8 @@ class NetRandMixin(StrictLoadingMixin):
     def train(self, *args: Any, **kwargs: Any) -> None:
         with ExitStack() as stack:
             if not any(getattr(module, "kernels_are_drawn", False) for module in self.policy.modules()):
-                (callback := self._randomization()).setup()  # This call does not come from `learn`.
+                callback = self._randomization()
+                callback.setup()  # This call does not come from `learn`.
                 callback.redraw()
                 stack.enter_context(callback.while_updating())
             super().train(*args, **kwargs)  # type: ignore[misc]
@@ -148,7 +150,7 @@ class NetRandSAC(NetRandMixin, SAC):
         policy: str | type[SACPolicy],
         env: GymEnv | str | None,
         learning_rate: float | Schedule = 3e-4,
-        buffer_size: int = 1_000_000,  # 1e6
+        buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 256,
         tau: float = 0.005,

@@ -14,6 +14,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.her import HerReplayBuffer
 from torch import nn
+from typing_extensions import Self
 
 from sb3_visgen.adapters.frame_stacks import keep_frame_channels
 from sb3_visgen.adapters.specs import model_spec
@@ -190,7 +191,7 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
-    ) -> Any:
+    ) -> Self:
         name = tb_log_name or type(self).__name__
         return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
 
@@ -202,8 +203,10 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
         for stream in self._streams:
             stream.follow_seed()
         self._setup_graph()
+        if self._n_updates == 0:
+            gradient_steps = max(gradient_steps, self.initial_updates)
         history = defaultdict(list)
-        for _ in range(max(gradient_steps, self.initial_updates if self._n_updates == 0 else 0)):
+        for _ in range(gradient_steps):
             batch = self.replay_buffer.sample(batch_size, self._vec_normalize_env)
             if self._graphed is not None:
                 losses = self._graphed(batch, branch=self._n_updates % self.policy_delay == 0)
@@ -215,6 +218,9 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
             self._n_updates += 1
             for name, value in losses.items():
                 history[name].append(value)
+        self._log_losses(history)
+
+    def _log_losses(self, history: dict[str, list[th.Tensor]]) -> None:
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         means = th.stack([th.stack(values).mean() for values in history.values()]).tolist() if history else []
         for name, mean in zip(history, means, strict=True):
@@ -243,10 +249,9 @@ class PixelAlgorithm(StrictLoadingMixin, OffPolicyAlgorithm):
             seen = th.cat(views if self.augment_actor else views[:1]).detach()
             losses |= self._update_actor(seen, views[0].detach().repeat(len(seen) // len(views[0]), 1))
             update_target(policy.critic.heads, policy.critic_target.heads, self.tau)
-            if policy.target_extractor is None:
-                update_target(policy.critic.trunk, policy.critic_target.trunk, self.tau)
-            else:
-                update_target(policy.critic.trunk, policy.critic_target.trunk, self.encoder_tau)
+            trunk_tau = self.tau if policy.target_extractor is None else self.encoder_tau
+            update_target(policy.critic.trunk, policy.critic_target.trunk, trunk_tau)
+            if policy.target_extractor is not None:
                 update_target(policy.features_extractor, policy.target_extractor, self.encoder_tau)
         return losses
 
