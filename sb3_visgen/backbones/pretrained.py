@@ -1,5 +1,6 @@
 """timm's networks, and PIE-G's frozen ResNet."""
 
+import math
 import os
 from collections import OrderedDict
 from importlib.util import find_spec
@@ -101,16 +102,15 @@ class FrozenResNet(Pretrained):
         if channels % 3:
             raise ValueError(f"The {self._name} backbone needs RGB frames, got {channels} channels.")
         n_maps = max(2 * (channels // 3 - 1), 1)
-        return n_maps * (128 if self._name.startswith("resnet18") else 512), -(-height // 8), -(-width // 8)
+        return n_maps * (128 if self._name.startswith("resnet18") else 512), math.ceil(height / 8), math.ceil(width / 8)
 
     def forward(self, images: th.Tensor) -> th.Tensor:
         self.load_pretrained()
         # Frozen by giving it no gradient: TRPO fails on parameters that do not require one.
         with th.set_grad_enabled(th.is_grad_enabled() and images.requires_grad):
             maps = self.resnet(images.reshape(-1, 3, *images.shape[2:]))
-        maps = maps.reshape(
-            -1, images.shape[1] // 3, *maps.shape[1:]
-        )  # `len` or `unflatten` would fix an export's batch size.
+        # `len` or `unflatten` would fix an export's batch size.
+        maps = maps.reshape(-1, images.shape[1] // 3, *maps.shape[1:])
         if maps.shape[1] > 1:
             maps = th.cat([maps[:, 1:], maps[:, 1:] - maps[:, :-1]], dim=1)
         return maps.flatten(1, 2)

@@ -101,7 +101,9 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
 
     def observations_in(self, slots: np.ndarray) -> Any:
         """The arrays for which some rows of ``observations`` stand."""
-        entries = {key: store.get(slots[:, self._columns[key]]) for key, store in self._stores.items()}
+        return self._as_observations({key: store.get(slots[:, self._columns[key]]) for key, store in self._stores.items()})
+
+    def _as_observations(self, entries: dict[str, Any]) -> Any:
         return entries if isinstance(self.observation_space, spaces.Dict) else entries[ONLY_KEY]
 
     def to_torch(self, array: Any, copy: bool = True) -> Any:
@@ -113,8 +115,8 @@ class FrameStackReplayBuffer(NStepReplayBuffer):
         if env is not None and not env.norm_obs:
             env = None
         device = self.device if env is None else th.device("cpu")  # VecNormalize takes arrays.
-        entries: Any = {key: store.get_for(obs[:, self._columns[key]], device) for key, store in self._stores.items()}
-        return super()._normalize_obs(entries if isinstance(self.observation_space, spaces.Dict) else entries[ONLY_KEY], env)
+        entries = {key: store.get_for(obs[:, self._columns[key]], device) for key, store in self._stores.items()}
+        return super()._normalize_obs(self._as_observations(entries), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Any:
         # One-step samples carry no discount, so that the algorithm uses its own.

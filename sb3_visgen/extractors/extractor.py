@@ -201,33 +201,40 @@ class VisGenExtractor(BaseFeaturesExtractor, metaclass=HeadlessLikeNatureCNN):
             vectors = {key: entries[key] for key in self._vector_keys}
             _warn_of_small_images(vectors, wants_backbone=backbone != "nature" and not augmented.images)
 
-        encoders = _make_encoders(augmented, options, rng)
         # A list, as Dict keys may hold dots or be names that modules reserve.
-        self.encoders = nn.ModuleList(encoders)
-        self._features_dim = vector_dim + sum(encoder.features_dim for encoder in encoders)
+        self.encoders = nn.ModuleList(_make_encoders(augmented, options, rng))
         self.random_layer: nn.Module = nn.Identity()
-        sizes: list[int] = []
-        if not encoders:
-            if options.cnsn or options.dropout or batch_norm or spectral_norm:
-                raise ValueError(f"CNSN and the regularisers need an image. Name one of {observation_space} in `image_keys`.")
-            if options.randomization is not None:
-                self.random_layer = RandomDiagonal(vector_dim, options.randomization.low, options.randomization.high, 1.0, rng)
-            sizes = [*mlp_arch] if features_dim is None else [*mlp_arch[:-1], features_dim]
-        elif len(entries) > 1 and project:
-            sizes, mlp_activation = [encoders[0].features_dim], nn.ReLU
-        self.join = nn.Sequential(*create_mlp(self._features_dim, -1, sizes, mlp_activation))
-        self._features_dim = sizes[-1] if sizes else self._features_dim
+        if not self.encoders and options.randomization is not None:
+            self.random_layer = RandomDiagonal(vector_dim, options.randomization.low, options.randomization.high, 1.0, rng)
+        self._build_join(vector_dim, options, mlp_arch, mlp_activation)
 
         self._has_cnsn = options.cnsn is not None
-        self._perturbs_training = (
-            bool(self._has_cnsn or augmentation or options.dropout or batch_norm) or backbone not in BACKBONES
-        )
+        is_built_in = backbone in BACKBONES
+        self._perturbs_training = bool(self._has_cnsn or augmentation or options.dropout or batch_norm or not is_built_in)
         self._has_random_layer = options.randomization is not None
         self.cnsn_growth = CNSNGrowth(options.cnsn.warmup) if options.cnsn and options.cnsn.warmup else None
         self.randomization_growth = None
         if options.randomization is not None and not published:
             self.randomization_growth = RandomizationGrowth(fades=options.randomization.residual is None)
         self.register_load_state_dict_post_hook(keep_loading_strict)
+
+    def _build_join(
+        self, vector_dim: int, options: EncoderOptions, mlp_arch: Sequence[int], activation: type[nn.Module]
+    ) -> None:
+        """Create ``self.join``: the MLP if there is no image, or one layer over several entries, or else nothing."""
+        parts: list[Any] = [encoder.features_dim for encoder in self.encoders]
+        sizes = []
+        if not parts:
+            if options.cnsn or options.dropout or options.batch_norm or options.spectral_norm:
+                raise ValueError(
+                    f"CNSN and the regularisers need an image. Name one of {self._observation_space} in `image_keys`."
+                )
+            sizes = [*mlp_arch] if options.features_dim is None else [*mlp_arch[:-1], options.features_dim]
+        elif options.project and (len(parts) > 1 or self._vector_keys):
+            sizes, activation = parts[:1], nn.ReLU
+        n_inputs = vector_dim + sum(parts)
+        self.join = nn.Sequential(*create_mlp(n_inputs, -1, sizes, activation))
+        self._features_dim = sizes[-1] if sizes else n_inputs
 
     @property
     def cnsn_strength(self) -> float:

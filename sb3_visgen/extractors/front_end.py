@@ -45,14 +45,10 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         super().__init__(observation_space, wrapped.features_dim)
         if observation_layout is None:  # Agents that were saved without it have weights for every image.
             observation_layout = {"depth_keys": (), "segmentation_keys": ()} | layout_options(kwargs)
-        shapes = {
-            key: shape
-            for key, shape in ObservationSpec.infer(observation_space, **observation_layout).images.items()
-            if shape.n_colors
-        }
-        self.image_keys = list(shapes)
+        images = ObservationSpec.infer(observation_space, **observation_layout).color_images
+        self.image_keys = list(images)
         self.front_ends = nn.ModuleList(
-            FrameRepair(shape, normalize_images, align_frames, keep_familiar) for shape in shapes.values()
+            FrameRepair(image, normalize_images, align_frames, keep_familiar) for image in images.values()
         )
         self.wrapped = wrapped
 

@@ -42,7 +42,7 @@ def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...]) -> list[Pat
     if not files:
         raise FileNotFoundError(f"{folder} holds no file ending in {', '.join(suffixes)}.")
     if skipped:
-        examples = ", ".join(skipped[:3]) + " and others" * (len(skipped) > 3)
+        examples = ", ".join(skipped[:3]) + (" and others" if len(skipped) > 3 else "")
         warnings.warn(
             f"Leaving out {len(skipped)} files of {folder}: {examples}. Only {', '.join(suffixes)} are read.", stacklevel=2
         )
