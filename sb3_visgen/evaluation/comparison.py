@@ -6,8 +6,6 @@ from typing import Any
 
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.checks import check_choice
-from sb3_visgen.evaluation.chart import Scores
-from sb3_visgen.evaluation.clips import Clips
 from sb3_visgen.evaluation.display import Displayable
 from sb3_visgen.evaluation.evaluate import evaluate_generalization
 from sb3_visgen.evaluation.predictors import as_player
@@ -31,7 +29,6 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
         self._results = dict(results)
         if len({frozenset(result) for result in results.values()}) != 1:
             raise ValueError(f"The agents must have the same splits, got { {name: list(r) for name, r in results.items()} }.")
-        self._first = next(iter(results.values()))
 
     def __getitem__(self, agent: str) -> GeneralizationResult:
         return self._results[agent]
@@ -61,17 +58,8 @@ class Comparison(Displayable, Mapping[str, GeneralizationResult]):
         with reading(path) as content:
             return cls({name: GeneralizationResult._from_content(saved) for name, saved in content["agents"].items()})
 
-    def _scores(self) -> Scores:
-        return {agent: {split: result[split]._score() for split in self._first} for agent, result in self.items()}
-
-    def _successes(self) -> Scores:
-        return {agent: result._successes()[""] for agent, result in self.items()}
-
-    def _seen_return(self) -> float:
-        return self._reference.mean
-
-    def _agents_clips(self) -> Clips:
-        return {agent: result._clips for agent, result in self.items()}
+    def _by_agent(self) -> Mapping[str, GeneralizationResult]:
+        return self._results
 
     def _content(self) -> dict[str, Any]:
         return {"agents": {name: result._content() for name, result in self.items()}}

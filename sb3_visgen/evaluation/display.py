@@ -6,14 +6,14 @@ import os
 import tempfile
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from sb3_visgen.evaluation.chart import Scores, pictured_chart, to_png
+from sb3_visgen.evaluation.chart import Score, pictured_chart, to_png
 from sb3_visgen.evaluation.clips import Clips, write_video
 from sb3_visgen.evaluation.page import Block, Note, Picture, TableBlock, Video, render_block, render_page
 from sb3_visgen.evaluation.tables import Table, to_csv
@@ -23,21 +23,11 @@ FORMAT = 1
 
 
 class Displayable(ABC):
-    """The results of one agent or of several. The table has a row for each split, in the order of the first agent's scores."""
+    """The results of one agent or of several. The table has a row for each split, in the first agent's order."""
 
     @abstractmethod
-    def _scores(self) -> Scores: ...
-
-    @abstractmethod
-    def _successes(self) -> Scores:
-        """The success rates of the splits that have one."""
-
-    @abstractmethod
-    def _seen_return(self) -> float:
-        """The return against which the others are measured."""
-
-    @abstractmethod
-    def _agents_clips(self) -> Clips: ...
+    def _by_agent(self) -> Mapping[str, Any]:
+        """The ``GeneralizationResult`` of each. One agent alone has the empty name."""
 
     @abstractmethod
     def _table(self) -> Table: ...
@@ -79,23 +69,27 @@ class Displayable(ABC):
                 warnings.warn(f"{path} will hold JSON. The other formats are .csv, .html, .png, .mp4 and .gif.", stacklevel=2)
             write_text(path, json.dumps({"format": FORMAT, **self._content()}, default=str) + "\n")
 
+    @property
+    def _first(self) -> Any:
+        """The result of the agent against which all are measured."""
+        return next(iter(self._by_agent().values()))
+
     def _filmed(self) -> Clips:
         if (reason := self._why_no_video()) is not None:
             raise ValueError(f"There are no frames for a video, because {reason}.")
-        return self._agents_clips()
+        return {agent: result._clips for agent, result in self._by_agent().items()}
 
     def _why_no_video(self) -> str | None:
-        for by_split in self._agents_clips().values():
-            clips = list(by_split.values())
+        for result in self._by_agent().values():
+            clips = list(result._clips.values())
             if not any(clip.frames for clip in clips):
                 return clips[0].why_empty if clips else "results that are read from a file keep none"
         return None
 
     def _stills(self) -> list[np.ndarray | None]:
         """The first agent's first frame of each split, where there is one."""
-        agent, splits = next(iter(self._scores().items()))
-        clips = self._agents_clips()[agent]
-        return [clips[split].frames[0] if split in clips and clips[split].frames else None for split in splits]
+        clips = self._first._clips
+        return [clips[split].frames[0] if split in clips and clips[split].frames else None for split in self._first]
 
     def _page_tables(self) -> list[Table]:
         return [self._table()]
@@ -104,7 +98,13 @@ class Displayable(ABC):
         return TableBlock(table, [None if frame is None else _frame_as_png(frame) for frame in self._stills()])
 
     def _chart(self) -> bytes:
-        return to_png(pictured_chart(self._scores(), self._successes(), self._stills(), self._seen_return()))
+        returns, rates = {}, {}
+        for agent, result in self._by_agent().items():
+            splits = {name: result[name] for name in self._first}
+            returns[agent] = {name: Score(split.mean, split.interval) for name, split in splits.items()}
+            with_rate = {name: split for name, split in splits.items() if split.successes is not None}
+            rates[agent] = {name: Score(split.success_rate, split.success_interval) for name, split in with_rate.items()}
+        return to_png(pictured_chart(returns, rates, self._stills(), self._first[self._first.seen].mean))
 
     def _page(self) -> str:
         first, *others = self._page_tables()
@@ -117,7 +117,7 @@ class Displayable(ABC):
         if self._why_no_video() is None:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, "video.mp4")
-                write_video(self._agents_clips(), path)
+                write_video(self._filmed(), path)
                 blocks.append(Video(path.read_bytes()))
         return render_page("Generalization", blocks)
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_visgen.evaluation.chart import Score, Scores
-from sb3_visgen.evaluation.clips import Clip, Clips
+from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.display import FORMAT, Displayable
 from sb3_visgen.evaluation.statistics import Interval, bootstrap_interval, mean_interval, rate_interval
 from sb3_visgen.evaluation.tables import DASH, Table, with_interval
@@ -58,9 +57,6 @@ class SplitResult:
     def success_interval(self) -> Interval | None:
         """The 95% interval of the success rate."""
         return None if self.successes is None else rate_interval(sum(self.successes), len(self.successes))
-
-    def _score(self) -> Score:
-        return Score(self.mean, self.interval)
 
     def _interval_against(self, seen: "SplitResult", statistic: Callable[..., np.ndarray]) -> Interval | None:
         """Episode ``k`` has the same seed in both. If an env ignores that, the pairs are arbitrary, which is still valid."""
@@ -142,18 +138,8 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
     def _content(self) -> dict[str, Any]:
         return {"settings": self.settings, "splits": {name: asdict(split) for name, split in self.items()}}
 
-    def _scores(self) -> Scores:
-        return {"": {name: split._score() for name, split in self.items()}}
-
-    def _successes(self) -> Scores:
-        rates = {name: split.success_rate for name, split in self.items()}
-        return {"": {name: Score(rate, self[name].success_interval) for name, rate in rates.items() if rate is not None}}
-
-    def _seen_return(self) -> float:
-        return self[self.seen].mean
-
-    def _agents_clips(self) -> Clips:
-        return {"": self._clips}
+    def _by_agent(self) -> Mapping[str, "GeneralizationResult"]:
+        return {"": self}
 
     def _remark(self, split: str) -> str:
         remark = ""
