@@ -10,7 +10,7 @@ from typing import Any
 
 from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.envs.registry import find
+from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.machine import default_n_jobs, named_devices, shared_gpus
 from sb3_visgen.experiments.sweeps.slurm import run_on_slurm
@@ -75,8 +75,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def plan_jobs(args: argparse.Namespace) -> list[Job]:
     for env_id in args.envs:
-        if env_id.startswith("VisGen/"):
-            find(env_id)
+        is_benchmark(env_id)  # It refuses a misspelt one.
     steps = [] if args.n_timesteps is None else ["-n", str(as_count("--n-timesteps", args.n_timesteps))]
     data = {"data_dir": str(args.data_dir.expanduser().resolve())} if args.data_dir else {}
     eval_flags = [flag for flag, is_set in [("--analyses", args.analyses), ("--stochastic", args.stochastic)] if is_set]

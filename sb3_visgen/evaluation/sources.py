@@ -10,7 +10,7 @@ import gymnasium as gym
 from sb3_visgen.adapters.specs import env_spec
 from sb3_visgen.envs.effects import SHIFTS
 from sb3_visgen.envs.registry import BENCHMARKS, find
-from sb3_visgen.envs.shift import STRENGTHS, EnvSource, VisualShift, is_factory, shift_grid
+from sb3_visgen.envs.shift import STRENGTHS, EnvSource, VisualShift, is_factory, shift_grid, shifted_envs
 from sb3_visgen.evaluation.playing import opened
 
 Envs = str | EnvSource | Mapping[str, EnvSource]
@@ -49,10 +49,10 @@ def _shifted(source: EnvSource, layout: Mapping[str, Any]) -> dict[str, EnvSourc
             warnings.warn(f"Found no image to shift in {env.observation_space}. Name one in `image_keys`.", stacklevel=4)
             return {"train": source}
         VisualShift(env, SHIFTS[0], **layout)
-    grid = shift_grid(SHIFTS, STRENGTHS)
-    if is_factory(source):
-        return {"train": source} | {name: partial(VisualShift, source, *shift, **layout) for name, shift in grid.items()}
-    return {"train": env} | {name: VisualShift(env, *shift, **layout) for name, shift in grid.items()}
+    if not is_factory(source):
+        return shifted_envs(env, **layout)
+    grid = shift_grid(SHIFTS, STRENGTHS)  # Each env is made only when it is played.
+    return {"train": source} | {name: partial(VisualShift, source, *shift, **layout) for name, shift in grid.items()}
 
 
 def default_n_envs(env_id: str, n_episodes: int) -> int:

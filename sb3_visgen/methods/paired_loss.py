@@ -111,11 +111,10 @@ class PairedLossCallback(AttachedCallback):
         spec = model_spec(self.model, self.layout).for_space(self._extractors[0]._observation_space)
         self._image_keys = list(spec.images)
         self._rng = named_rng("paired_loss", self.model.num_timesteps)
-        recurrent = self._adapter.recurrent
-        self._augmenter = ObservationAugmenter(
-            spec, self.augmentation, self._rng, policy.normalize_images, repeatable=recurrent
-        )
-        self._augmenter.to(policy.device).prepare()
+        repeatable = self._adapter.recurrent
+        augmenter = ObservationAugmenter(spec, self.augmentation, self._rng, policy.normalize_images, repeatable=repeatable)
+        self._augmenter = augmenter.to(policy.device)
+        self._augmenter.prepare()
 
     def _pair(self, extractor: nn.Module, observations: Any, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The clean and the changed features, of which the algorithm's own ``features`` are one."""
