@@ -32,7 +32,7 @@ def _sample_pixel_params(trial: optuna.Trial, n_actions: int, n_envs: int, addit
 
 ALGOS.update(drq=DrQ, drqv2=DrQv2)
 HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
-HYPERPARAMS_CONVERTER.update(drq=dict, drqv2=dict)  # Their samples need no conversion.
+HYPERPARAMS_CONVERTER.update(drq=dict.copy, drqv2=dict.copy)  # Their samples need no conversion.
 
 
 def _on_any_folder(latest_run_id: Callable[[str, Any], int]) -> Callable[[str, Any], int]:
