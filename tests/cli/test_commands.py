@@ -67,7 +67,10 @@ def copy_run(trained, tmp_path):
         )
         if returns:
             splits = {split: SplitResult([value], [1]) for split, value in returns.items()}
-            GeneralizationResult(splits, {"env": env, "timesteps": 128}).save(folder / "generalization.json")
+            settings = {"env": env, "timesteps": 128}
+            GeneralizationResult(splits, settings).save(folder / "generalization.json")
+            analyses = folder / "analysis.json"
+            analyses.write_text(json.dumps(json.loads(analyses.read_text()) | {"settings": settings}))
         return folder
 
     return copy
