@@ -30,9 +30,13 @@ def _sample_pixel_params(trial: optuna.Trial, n_actions: int, n_envs: int, addit
     }
 
 
+def _unchanged(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    return sampled_params
+
+
 ALGOS.update(drq=DrQ, drqv2=DrQv2)
 HYPERPARAMS_SAMPLER.update(drq=_sample_pixel_params, drqv2=_sample_pixel_params)
-HYPERPARAMS_CONVERTER.update(drq=dict.copy, drqv2=dict.copy)  # Their samples need no conversion.
+HYPERPARAMS_CONVERTER.update(drq=_unchanged, drqv2=_unchanged)
 
 
 def _on_any_folder(latest_run_id: Callable[[str, Any], int]) -> Callable[[str, Any], int]:
