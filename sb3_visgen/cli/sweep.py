@@ -10,7 +10,7 @@ from typing import Any
 
 from sb3_visgen.checks import as_count, as_number
 from sb3_visgen.cli.key_values import KeyValues
-from sb3_visgen.envs.registry import find
+from sb3_visgen.evaluation.sources import is_benchmark
 from sb3_visgen.experiments.sweeps.job import Job
 from sb3_visgen.experiments.sweeps.machine import default_n_jobs, named_devices, shared_gpus
 from sb3_visgen.experiments.sweeps.slurm import run_on_slurm
@@ -75,8 +75,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
 def plan_jobs(args: argparse.Namespace) -> list[Job]:
     for env_id in args.envs:
-        if env_id.startswith("VisGen/"):
-            find(env_id)
+        is_benchmark(env_id)  # It refuses a misspelt one.
     steps = [] if args.n_timesteps is None else ["-n", str(as_count("--n-timesteps", args.n_timesteps))]
     data = {"data_dir": str(args.data_dir.expanduser().resolve())} if args.data_dir else {}
     eval_flags = [flag for flag, is_set in [("--analyses", args.analyses), ("--stochastic", args.stochastic)] if is_set]
@@ -96,9 +95,11 @@ def plan_jobs(args: argparse.Namespace) -> list[Job]:
 def run_jobs(
     jobs: list[Job], args: argparse.Namespace, report: Callable[[Job, str | None], None], tick: Callable[[list[Job]], None]
 ) -> None:
-    if jobs and args.slurm is not None:
+    if not jobs:
+        return
+    if args.slurm is not None:
         run_on_slurm(jobs, args.folder, args.slurm, report)
-    elif jobs:
+    else:
         devices = named_devices(args.train_args, args.eval_args, args.robustify_args)
         n_jobs = default_n_jobs(args.threads, devices) if args.jobs is None else as_count("--jobs", args.jobs)
         time_limit = math.inf if args.time_limit is None else as_number("--time-limit", args.time_limit, low=1.0)
@@ -117,7 +118,8 @@ def run(argv: list[str]) -> None:
         print(f"[{len(outcomes)}/{len(todo)}] {job}: {outcome}", flush=True)
 
     def tick(running: list[Job]) -> None:
-        print("".join(f"    {job}: {job.progress()}\n" for job in running), end="", flush=True)
+        for job in running:
+            print(f"    {job}: {job.progress()}", flush=True)
 
     run_jobs(todo, args, report, tick)
     if n_failed := sum(failure is not None for failure in outcomes.values()):

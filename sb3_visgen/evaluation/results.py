@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_visgen.evaluation.chart import Score, Scores
-from sb3_visgen.evaluation.clips import Clip, Clips
+from sb3_visgen.evaluation.clips import Clip
 from sb3_visgen.evaluation.display import FORMAT, Displayable
 from sb3_visgen.evaluation.statistics import Interval, bootstrap_interval, mean_interval, rate_interval
-from sb3_visgen.evaluation.tables import Table, with_interval
+from sb3_visgen.evaluation.tables import DASH, Table, with_interval
 
 
 @dataclass
@@ -58,9 +57,6 @@ class SplitResult:
     def success_interval(self) -> Interval | None:
         """The 95% interval of the success rate."""
         return None if self.successes is None else rate_interval(sum(self.successes), len(self.successes))
-
-    def _score(self) -> Score:
-        return Score(self.mean, self.interval)
 
     def _interval_against(self, seen: "SplitResult", statistic: Callable[..., np.ndarray]) -> Interval | None:
         """Episode ``k`` has the same seed in both. If an env ignores that, the pairs are arbitrary, which is still valid."""
@@ -142,18 +138,8 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
     def _content(self) -> dict[str, Any]:
         return {"settings": self.settings, "splits": {name: asdict(split) for name, split in self.items()}}
 
-    def _scores(self) -> Scores:
-        return {"": {name: self[name]._score() for name in self}}
-
-    def _successes(self) -> Scores:
-        rates = {name: split.success_rate for name, split in self.items()}
-        return {"": {name: Score(rate, self[name].success_interval) for name, rate in rates.items() if rate is not None}}
-
-    def _seen_return(self) -> float:
-        return self[self.seen].mean
-
-    def _agents_clips(self) -> Clips:
-        return {"": self._clips}
+    def _by_agent(self) -> Mapping[str, "GeneralizationResult"]:
+        return {"": self}
 
     def _remark(self, split: str) -> str:
         remark = ""
@@ -169,12 +155,12 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
             row = [f"{name}{self._remark(name)}", str(len(split.returns)), with_interval(split.mean, split.interval)]
             row.append(with_interval(split.success_rate, split.success_interval, percent=True))
             if name == self.seen:
-                row += ["–", "–"]
+                row += [DASH, DASH]
             else:
                 row.append(with_interval(self.gap(name), self.gap_interval(name)))
                 row.append(with_interval(self.retained(name), self.retained_interval(name), percent=True))
-            rows.append([*row, split.data_source or "–"])
-        return filled_columns(["split", "episodes", "return [95% CI]", "success", "gap", "kept", "data"], rows)
+            rows.append([*row, split.data_source or DASH])
+        return Table(["split", "episodes", "return [95% CI]", "success", "gap", "kept", "data"], rows).without_empty_columns()
 
     def _summary(self, reference: SplitResult | None = None) -> Iterator[list[object]]:
         """Gaps and shares are measured against ``reference``, which by default is the seen split."""
@@ -196,12 +182,6 @@ class GeneralizationResult(Displayable, Mapping[str, SplitResult]):
 def _with_ends(value: float | None, interval: Interval | None) -> list[float | None]:
     low, high = interval or (None, None)
     return [value, low, high]
-
-
-def filled_columns(header: list[str], rows: list[list[str]], title: str = "") -> Table:
-    """A table without the columns that have only dashes."""
-    filled = [index for index in range(len(header)) if any(row[index] != "–" for row in rows)]
-    return Table([header[index] for index in filled], [[row[index] for index in filled] for row in rows], title)
 
 
 @contextmanager
