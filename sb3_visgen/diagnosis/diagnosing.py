@@ -28,6 +28,7 @@ from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.prognosis import prognose
 from sb3_visgen.robust.symptoms import N_JUDGED, find_symptoms
+from sb3_visgen.robust.unfamiliarity import have_limits
 from sb3_visgen.storage.files import check_writable
 
 # The observations of the footage that are shown, and those that are scored at once
@@ -107,7 +108,7 @@ def diagnose(
 
 def _unfamiliar_share(agent: Agent, site: FrontEndSite, mix: Mix, known: Any, place: Place) -> float:
     """A front end from an earlier version has no threshold, so a copy of it gets one from the seen observations."""
-    if any(repair.unfamiliar_limits is None or not repair.unfamiliar_limits.all() for repair in site.repairs.values()):
+    if not have_limits(site.repairs.values()):
         copy = agent.clone().with_front_end(mix.spec, align=False)
         leave_training_mode(copy.network)
         assert copy.front_end is not None

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
 from stable_baselines3.common.logger import Logger
@@ -24,7 +24,6 @@ from sb3_visgen.observations.entries import to_tensors
 from sb3_visgen.patching import patch
 from sb3_visgen.robust import Agent, Batch, FrameSource
 from sb3_visgen.robust.mix import Mix, front_end_mix
-from sb3_visgen.robust.repair import FrameRepair
 from sb3_visgen.robust.schedule import choose_recipe
 from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
@@ -64,11 +63,12 @@ class FrontEndCallback(AttachedCallback):
     def setup(self) -> None:
         mix = self._mix()  # Now, so that a wrong option is met before the work
         mix.require_repairable()
-        if not AlgorithmAgent(self.model).takes_front_end(mix.spec):
+        agent = AlgorithmAgent(self.model)
+        if not agent.takes_front_end(mix.spec):
             raise ValueError("This policy makes its own extractor, so it takes no front end. Set `front_end=False`.")
         if mix.augmenter.masks_from_info:
             raise ValueError("The segmentation must be a part of the observation. Only `robustify` can read it from `info`.")
-        self._repairs = [module for module in self.model.policy.modules() if isinstance(module, FrameRepair)]
+        self._site = agent.find_front_end()
         self._record = vars(self.model).setdefault("front_end_record", {"steps": 0, "trained_at": 0, "updates": 0})
         self._frames = RunFrames(self.model.observation_space)
 
@@ -77,12 +77,9 @@ class FrontEndCallback(AttachedCallback):
         with self._given_up_if_stopped():
             yield env
 
-    @contextmanager
-    def while_collecting(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for repair in self._repairs if self._record["updates"] else ():  # Another's front end is part of the agent.
-                stack.enter_context(patch(repair, "forward", lambda images: images))
-            yield
+    def while_collecting(self) -> AbstractContextManager[None]:
+        """A front end that this callback has never trained is a part of the agent."""
+        return self._site.bypassed() if self._site is not None and self._record["updates"] else nullcontext()
 
     @contextmanager
     def while_updating(self) -> Iterator[None]:

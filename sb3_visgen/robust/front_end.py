@@ -1,7 +1,8 @@
 """Repair every colour image of an observation before an agent sees it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -52,6 +53,14 @@ class WithFrontEnd(nn.Module):
         return self.agent(self.front_end(observations), *args, **kwargs)
 
 
+@contextmanager
+def _replaced(repairs: Iterable[FrameRepair], forward: Callable[[FrameRepair, th.Tensor], th.Tensor]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for repair in repairs:
+            stack.enter_context(patch(repair, "forward", partial(forward, repair)))
+        yield
+
+
 class FrontEndSite:
     """
     Where the repairing networks sit in an agent. This one stands for the usual place, before all of it.
@@ -74,22 +83,14 @@ class FrontEndSite:
         """The part of an image's planes that its network gets."""
         return planes
 
-    @contextmanager
-    def bypassed(self) -> Iterator[None]:
+    def bypassed(self) -> AbstractContextManager[None]:
         """In this block, the policy gets its frames as they are."""
-        with ExitStack() as stack:
-            for repair in self.all_repairs():
-                stack.enter_context(patch(repair, "forward", lambda images: images))
-            yield
+        return _replaced(self.all_repairs(), lambda repair, frames: frames)
 
-    @contextmanager
-    def showing(self, images: Mapping[str, th.Tensor]) -> Iterator[None]:
+    def showing(self, images: Mapping[str, th.Tensor]) -> AbstractContextManager[None]:
         """In this block, the networks of those keys give those images, whatever they get."""
-        with ExitStack() as stack:
-            for repair in self.all_repairs():
-                if repair.shape.key in images:
-                    stack.enter_context(patch(repair, "forward", lambda _, image=images[repair.shape.key]: image))
-            yield
+        repairs = [repair for repair in self.all_repairs() if repair.shape.key in images]
+        return _replaced(repairs, lambda repair, frames: images[repair.shape.key])
 
     def all_repairs(self) -> list[FrameRepair]:
         """These networks, and any copies of them that the agent has."""

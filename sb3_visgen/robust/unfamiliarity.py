@@ -1,6 +1,6 @@
 """Score how unlike those of training an observation is, by what a front end does to its newest frames."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
 import torch as th
@@ -56,12 +56,15 @@ def highest(scores: Sequence[th.Tensor]) -> th.Tensor:
     return th.stack(list(scores)).amax(0)
 
 
-def require_limits(repairs: Iterable[FrameRepair]) -> None:
+def have_limits(repairs: Iterable[FrameRepair]) -> bool:
+    return all(repair.unfamiliar_limits is not None and repair.unfamiliar_limits.all() for repair in repairs)
+
+
+def require_limits(repairs: Collection[FrameRepair]) -> None:
     """Raise unless an agent with these networks can give a score."""
-    limits = [repair.unfamiliar_limits for repair in repairs]
-    if not limits:
+    if not repairs:
         raise ValueError(NO_FRONT_END)
-    if any(limit is None or not limit.all() for limit in limits):
+    if not have_limits(repairs):
         raise ValueError(
             "This agent's front end has no threshold of unfamiliarity, as it is from version 0.1.0 or its training has not "
             "ended. Pass the agent to `robustify`, which goes on from that front end and sets one."
