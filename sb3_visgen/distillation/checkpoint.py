@@ -6,7 +6,7 @@ import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch as th
 from torch import nn
@@ -35,11 +35,18 @@ def _load(path: Path) -> dict[str, Any]:
         return pickle.load(file)
 
 
-def stored_parts(save_path: Path) -> tuple[bool, bool] | None:
-    """Whether the stopped run for that path has a front end, and an alignment. None if no checkpoint can be read."""
+class StoredParts(NamedTuple):
+    """Whether the copy of a stopped run has these."""
+
+    front_end: bool
+    alignment: bool
+
+
+def stored_parts(save_path: Path) -> StoredParts | None:
+    """Those of the stopped run for that path. None if no checkpoint can be read."""
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
         content = _load(save_path.with_suffix(_SUFFIX))
-        return content["identity"]["front_end"] == "True", any(".alignment." in name for name in content["policy"])
+        return StoredParts(content["identity"]["front_end"] == "True", any(".alignment." in key for key in content["policy"]))
     return None
 
 

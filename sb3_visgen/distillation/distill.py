@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
 from typing import Any
 
 import torch as th
@@ -13,13 +12,13 @@ from typing_extensions import Unpack
 
 from sb3_visgen.adapters.statistics import Normalization
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.mixes import Against, choose_mix, promised_changes
+from sb3_visgen.augmentations.mixes import Against, promised_changes
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.identity import digest_weights
 from sb3_visgen.distillation.job_files import JobFiles
 from sb3_visgen.distillation.monitor import monitoring
 from sb3_visgen.distillation.outcome import describe_failure, report
-from sb3_visgen.distillation.place_mix import Fitting, place_mix
+from sb3_visgen.distillation.plan import MethodOptions, make_plan
 from sb3_visgen.distillation.sources import SourceOptions, open_source
 from sb3_visgen.distillation.teacher import TeacherObservation
 from sb3_visgen.evaluation.playing import preserve_training_state
@@ -27,8 +26,6 @@ from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
-from sb3_visgen.robust.mix import Mix, suits_alignment
-from sb3_visgen.robust.schedule import Recipe, choose_recipe, going_on
 from sb3_visgen.robust.seen_sample import keep_seen
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
@@ -105,58 +102,36 @@ def robustify(
         By default, those that the model has. The copy keeps them in ``observation_layout``.
     :return: The robust copy
     """
-    started, teacher = time.monotonic(), as_agent(model)
-    changes = choose_mix(against, augmentation)
-    if footage is not None:
-        if front_end is not None and not front_end:
-            raise ValueError("`footage` fits a front end to a place, so it does not go with `front_end=False`.")
-        front_end = True
+    started, teacher, has_own_student = time.monotonic(), as_agent(model), student is not None
+    method = MethodOptions(against, augmentation, front_end, footage, has_own_student)
     dtype = default_dtype(teacher.device) if bfloat16 is None else th.bfloat16 if bfloat16 else th.float32
     settings = Settings(gradient_steps, time_budget, batch_size, learning_rate, clean_share, n_eval_episodes, dtype, seed)
-    options = SourceOptions(
-        n_states, n_envs, student is not None, teacher_observation, vec_normalize, check_layout(layout), seed
-    )
+    options = SourceOptions(n_states, n_envs, has_own_student, teacher_observation, vec_normalize, check_layout(layout), seed)
     with _undisturbed(teacher, seed):
-        copy = teacher.clone() if student is None else _own_student(student, teacher)
+        copy = _own_student(student, teacher) if has_own_student else teacher.clone()
     files = JobFiles(copy, save_path)
 
     with _undisturbed(teacher, seed), exit_on_sigterm(), files.locked(), ExitStack() as in_use:
         source, spec = in_use.enter_context(open_source(env, teacher, copy, options))
-        make_mix = partial(Mix, spec, seed=seed, device=copy.device, dtype=dtype, repeatable=copy.window > 1)
-        mix = make_mix(changes)
-        stored = files.stored_parts()
-        if front_end is None:
-            front_end = stored[0] if stored else student is None and mix.is_repairable and copy.takes_front_end(mix.spec)
-        aligns, fitting = front_end and (stored[1] if stored else True) and suits_alignment(mix.spec), None
-        if front_end:
-            mix.require_repairable()
-            changes = choose_mix(against, augmentation, aligns=aligns)
-            if footage is not None:
-                fitting = place_mix(footage, changes, copy, source, mix, aligns, seed)
-            mix = make_mix(changes if fitting is None else fitting.changes)
-            copy = _with_front_end(copy, mix, seed)
-        else:
-            copy.check_trainable()
+        plan = make_plan(teacher, copy, source, spec, method, settings, files.stored_parts())
+        copy = plan.copy
         files.check_room(copy)
-        recipe = _recipe(teacher, copy, mix, student is None, fitting)
-        trainer = Trainer(teacher, copy, source, mix, recipe, settings, started)
-        defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
-        place = {} if fitting is None else {"footage": fitting.digest}
-        files.begin(trainer, teacher, _identity(teacher, copy, source, options, changes, front_end) | place, defaults)
+        trainer = Trainer(teacher, copy, source, plan.mix, plan.recipe, settings, started)
+        files.begin(trainer, teacher, _identity(teacher, copy, source, options) | plan.identity, plan.defaults)
         monitor = monitoring(copy, source, trainer, callback, logger, tensorboard_log, files.write_checkpoint, progress_bar)
         listener = in_use.enter_context(monitor)
         with files.saved_if_stopped(source):
             trainer.train(listener)
-            if front_end:
+            if copy.front_end is not None:
                 keep_seen(copy.model, source, copy.window, seed)
             in_use.close()  # In here, as an env may fail to close.
             failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
-            if fitting is not None and student is None and n_eval_episodes != 0:
-                failure = fitting.describe_harm(teacher, copy, mix.spec) or failure
+            if plan.fitting is not None and not has_own_student and n_eval_episodes != 0:
+                failure = plan.fitting.describe_harm(teacher, copy, plan.mix.spec) or failure
 
         copy.finish()
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
-        files.finish(copy, failure if student is None else None)
+        files.finish(copy, None if has_own_student else failure)
     report(trainer.verdict, trainer.agreements, source, progress_bar)
     return copy.model
 
@@ -174,30 +149,12 @@ def _own_student(model: Any, teacher: Agent) -> Agent:
     return student.clone()
 
 
-def _with_front_end(copy: Agent, mix: Mix, seed: int) -> Agent:
-    with fork_global_rngs(seed):
-        return copy.with_front_end(mix.spec, mix.can_align)
-
-
-def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, fitting: Fitting | None) -> Recipe:
-    """An alignment must get to know a place even if nothing moves there. A new one needs all the usual updates."""
-    if copy.front_end is None or fitting is None:
-        return choose_recipe(copy.front_end is not None, frozen, mix.can_align, teacher.has_gradient)
-    recipe, before = choose_recipe(True, frozen, copy.front_end.aligns, teacher.has_gradient), teacher.find_front_end()
-    goes_on = frozen and before is not None and before.aligns == copy.front_end.aligns
-    return going_on(recipe, fitting.knows_pose) if goes_on else recipe
-
-
-def _identity(
-    teacher: Agent, copy: Agent, source: FrameSource, options: SourceOptions, changes: AugmentationSpec, front_end: bool
-) -> dict[str, Any]:
-    """What a call must agree on to go on from a checkpoint."""
+def _identity(teacher: Agent, copy: Agent, source: FrameSource, options: SourceOptions) -> dict[str, Any]:
+    """What a call must agree on to go on from a checkpoint, beside its plan."""
     with fork_global_rngs(options.seed):
         origin = source.origin()
     return origin | {
         "teacher": digest_weights(teacher.network),
-        "augmentation": changes,
-        "front_end": front_end,
         "seed": options.seed,
         "layout": getattr(sb3_model(copy), "observation_layout", options.layout),
         "teacher_observation": options.teacher_observation,

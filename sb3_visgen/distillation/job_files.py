@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from sb3_visgen.distillation.checkpoint import Checkpoint, stored_parts
+from sb3_visgen.distillation.checkpoint import Checkpoint, StoredParts, stored_parts
 from sb3_visgen.distillation.outcome import check_place, content_of, file_for, reject, save_copy
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.trainer import Trainer
@@ -21,8 +21,7 @@ class JobFiles:
     def locked(self) -> AbstractContextManager[None]:
         return nullcontext() if self._path is None else sole_writer(self._path)
 
-    def stored_parts(self) -> tuple[bool, bool] | None:
-        """Whether a stopped run has a front end, and an alignment. Where a call leaves those open, it goes on as it began."""
+    def stored_parts(self) -> StoredParts | None:
         return None if self._path is None else stored_parts(self._path)
 
     def check_room(self, student: Agent) -> None:
