@@ -8,6 +8,7 @@ Measure diagnose and robustify(footage=) with the copies that `benchmarks/front_
 
 import argparse
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,9 @@ from suite import Task
 
 from sb3_visgen import diagnose, robustify
 from sb3_visgen.envs.procgen.themed import reuse_servers
-from sb3_visgen.robust.prognosis import original_terms, robust_terms
+from sb3_visgen.robust.prognosis import left_harm, original_terms, robust_terms
 from sb3_visgen.robust.symptoms import Symptoms
+from sb3_visgen.robust.tolerance import Tolerance
 
 CALIBRATION_TASKS = ["cartpole", "catch", "doom", "dots", "lift", "room"]
 CALIBRATION_LOOKS = ["train", "color=0.4", "color=1", "lighting=1", "noise=1", "blur=1", "overlay=0.4", "overlay=0.9"]
@@ -49,7 +51,7 @@ def diagnoses(folder: Path, name: str, task: Task, looks: list[str]) -> list[dic
         for field, truth in (("original_kept", original), ("kept", robust)):
             low, high = getattr(result, f"{field}_range")
             row |= {f"true_{field}": truth / seen, field: getattr(result, field), f"{field}_low": low, f"{field}_high": high}
-        rows.append(row | result.symptoms._asdict())
+        rows.append(row | result.symptoms._asdict() | (result.tolerance or Tolerance())._asdict())
     return rows
 
 
@@ -89,11 +91,20 @@ def measure(args: argparse.Namespace, name: str) -> None:
 
 def print_weights(data: pd.DataFrame) -> None:
     symptoms = [Symptoms(*row) for row in data[list(Symptoms._fields)].itertuples(index=False)]
-    for name, terms, truth in (("ORIGINAL", original_terms, "true_original_kept"), ("ROBUST", robust_terms, "true_kept")):
-        table, wanted = np.array([terms(row) for row in symptoms]), data[truth].clip(0, 1).to_numpy()
-        start, options = np.ones(table.shape[1]), {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": 0.1}
-        fit = least_squares(lambda weights, x, y: np.exp(-x @ weights) - y, start, args=(table, wanted), **options)
+    tolerances = [Tolerance(*row) for row in data[list(Tolerance._fields)].itertuples(index=False)]
+    original, robust = (np.array([terms(row) for row in symptoms]) for terms in (original_terms, robust_terms))
+
+    def show(name: str, n_weights: int, shares: Callable[[np.ndarray], Any], truth: str) -> None:
+        wanted, options = data[truth].clip(0, 1).to_numpy(), {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": 0.1}
+        fit = least_squares(lambda weights: shares(weights) - wanted, np.ones(n_weights), **options)
         print(f"{name}_WEIGHTS = {tuple(fit.x.round(2).tolist())}")
+
+    def own_shares(weights: Any) -> list[float]:
+        return [tolerance.share(left_harm(row, weights)) for row, tolerance in zip(symptoms, tolerances, strict=True)]
+
+    show("ORIGINAL", 3, lambda weights: Tolerance().share(original @ weights), "true_original_kept")
+    show("ROBUST", 3, lambda weights: Tolerance().share(robust @ weights), "true_kept")
+    show("LEFT_GAP", 2, own_shares, "true_kept")
 
 
 def main() -> None:

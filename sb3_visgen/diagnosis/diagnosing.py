@@ -27,6 +27,7 @@ from sb3_visgen.robust.camera_offset import camera_offset
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.prognosis import prognose
+from sb3_visgen.robust.seen_sample import read_tolerance
 from sb3_visgen.robust.symptoms import N_JUDGED, find_symptoms
 from sb3_visgen.robust.unfamiliarity import have_limits
 from sb3_visgen.storage.files import check_writable
@@ -76,7 +77,8 @@ def diagnose(
         agent.connect(spec)
         mix = Mix(spec, None, seed, agent.device)
         symptoms = find_symptoms(agent, spec, known, place.spread(N_JUDGED, agent.window))
-        prognosis = prognose(symptoms)
+        tolerance = read_tolerance(agent.model)
+        prognosis = prognose(symptoms, tolerance)
         unfamiliar = _unfamiliar_share(agent, site, mix, known, place)
         picture = preview_footage(site, mix, known, place.spread(_N_SHOWN), list(place.frames))
         frames = {key: unit_frames(to_entries(known)[key], image) for key, image in spec.color_images.items()}
@@ -94,6 +96,7 @@ def diagnose(
         unfamiliar=unfamiliar,
         slips=slips,
         symptoms=symptoms,
+        tolerance=tolerance,
         camera=camera,
         borrowed=[*map(repr, place.borrowed), *(f"the depth of {key!r}" for key in place.borrowed_depth)],
         n_observations=len(place.episodes),

@@ -14,6 +14,7 @@ from sb3_visgen.evaluation.tables import Table, with_interval
 from sb3_visgen.observations.entries import ONLY_KEY
 from sb3_visgen.robust.camera_offset import CameraOffset
 from sb3_visgen.robust.symptoms import Symptoms
+from sb3_visgen.robust.tolerance import Tolerance
 from sb3_visgen.storage.files import write_text
 
 _CAVEAT = "The estimates are calibrated on simulated footage, so make the first real trial with care."
@@ -48,6 +49,7 @@ class Diagnosis:
     :param unfamiliar: The share of the frames that differ from those of training
     :param slips: The faults between the camera and the agent, in the order in which to mend them
     :param symptoms: The measures that the estimates rest on
+    :param tolerance: How much of an error the task forgives, or None if the estimates assume a usual task
     :param camera: For each camera that was filmed, by key, how far it is off, or None if that cannot be told
     :param borrowed: What the footage lacks, and was taken from seen observations
     :param n_observations: How many of the footage were judged
@@ -63,6 +65,7 @@ class Diagnosis:
     unfamiliar: float
     slips: list[Slip]
     symptoms: Symptoms
+    tolerance: Tolerance | None
     camera: dict[str, CameraOffset | None]
     borrowed: list[str]
     n_observations: int

@@ -26,7 +26,7 @@ from sb3_visgen.observations.options import Layout, check_layout
 from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.agent import as_agent
-from sb3_visgen.robust.seen_sample import keep_seen
+from sb3_visgen.robust.seen_sample import keep_seen, keep_tolerance, read_tolerance
 from sb3_visgen.robust.trainer import Settings, Trainer, default_dtype
 from sb3_visgen.storage.signals import exit_on_sigterm
 
@@ -129,6 +129,7 @@ def robustify(
             if plan.fitting is not None and not has_own_student and n_eval_episodes != 0:
                 failure = plan.fitting.describe_harm(teacher, copy, plan.mix.spec) or failure
 
+        keep_tolerance(copy.model, (source.tolerance() or read_tolerance(teacher.model)) if plan.recipe.is_frozen else None)
         copy.finish()
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
         files.finish(copy, None if has_own_student else failure)

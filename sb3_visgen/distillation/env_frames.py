@@ -17,6 +17,7 @@ from sb3_visgen.distillation.masks import stack_masks
 from sb3_visgen.distillation.predictors import predictor_of
 from sb3_visgen.distillation.raw_pixels import RawPixels
 from sb3_visgen.distillation.teacher import TeacherView, current_infos
+from sb3_visgen.distillation.trial_looks import TrialLooks
 from sb3_visgen.evaluation import SplitResult, evaluate_generalization
 from sb3_visgen.evaluation.playing import Step, play, preserve_training_state
 from sb3_visgen.observations.entries import map_entries, take_rows, to_entries, to_tensors
@@ -25,6 +26,7 @@ from sb3_visgen.robust import Agent, Batch, Context, FrameSource, Outputs
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import to_columns
 from sb3_visgen.robust.seen_check import SeenCheck
+from sb3_visgen.robust.tolerance import Tolerance, fit_tolerance
 
 # On how many steps the student sees an augmented image when it acts
 _AUGMENTED_STEPS = 0.5
@@ -35,15 +37,23 @@ _STEPS_PER_TURN = 100
 _EPISODES_PER_ENV = 2
 # Returns that agree in so many decimals count as equal.
 _DECIMALS = 4
+# The teacher plays in trial looks once this share of the dataset is full, if that has room for so many states.
+_CLEAN_SHARE, _MIN_TRIAL_STATES = 0.5, 1000
 
 
 def play_episodes(model: Any, venv: VecEnv, n_episodes: int, seed: int) -> SplitResult:
     return evaluate_generalization(model, {"train": venv}, n_episodes, seed=seed, video_length=0)["train"]
 
 
+def _to_arrays(observations: Any) -> Any:
+    return map_entries(lambda x: (x.float() if x.is_floating_point() else x).cpu().numpy(), observations)
+
+
 class EnvFrames(FrameSource):
     """
     The teacher acts at first. Then the student does, often on augmented images, so that it meets its own mistakes.
+
+    For a first front end the teacher collects all, and half of it in :class:`TrialLooks`. The stored frames are unchanged.
 
     To see each observation before the action, this plays the env itself, and so has SB3's ``model`` and ``predict``.
 
@@ -80,6 +90,11 @@ class EnvFrames(FrameSource):
         self._student, self._mix = predictor_of(student, self.venv), mix
         self._dataset = Dataset(self.observation_space, self._n_states, self.venv.num_envs, student.window)
         self._steps, self._memory = self._collecting(), None
+        gets_first_front_end = student.front_end is not None and self._teacher.find_front_end() is None
+        self._has_trials = gets_first_front_end and self.suits_teacher and self._n_states >= _MIN_TRIAL_STATES
+        self._looks: TrialLooks | None = None
+        # The harm of the look and the return, for each whole episode of the teacher
+        self._played: list[tuple[float, float]] = []
 
     def sample(self, n: int, window: int) -> Batch:
         return self._dataset.sample(n, self._mix.device)
@@ -111,16 +126,23 @@ class EnvFrames(FrameSource):
         dataset, deadline = self._dataset, time.monotonic() + max_seconds
         self._student_acts = is_training
         while dataset.size < dataset.window or (dataset.size < int(share * dataset.capacity) and time.monotonic() < deadline):
+            if self._has_trials and self._played and self._looks is None and self.filled >= _CLEAN_SHARE and not is_training:
+                self._looks = TrialLooks(self._teacher, self._mix.spec, self, self.venv.num_envs, self._seed)
+                self._steps = self._episodes()
             next(self._steps)
+
+    def tolerance(self) -> Tolerance | None:
+        return fit_tolerance(self._played)
 
     def origin(self) -> dict[str, Any]:
         return describe_origin(self._teacher_env, self._made_from, self._seed) | {"n_states": self._n_states}
 
     def state_dict(self) -> dict[str, Any]:
-        return self._dataset.state_dict()
+        return self._dataset.state_dict() | {"played": self._played}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._dataset.load_state_dict(state)
+        self._played = state.get("played", [])
 
     def seen_check(self, n_episodes: int | None) -> SeenCheck:
         """A check that plays both agents in this env."""
@@ -162,6 +184,8 @@ class EnvFrames(FrameSource):
             self._infos = step.infos
             returns += step.rewards
             self._returns.update(returns[step.dones].round(_DECIMALS))
+            for env in () if self._student_acts else np.flatnonzero(step.dones).tolist():
+                self._played.append((0.0 if self._looks is None else self._looks.harm(env), float(returns[env])))
             returns[step.dones] = 0
             yield step
 
@@ -173,13 +197,13 @@ class EnvFrames(FrameSource):
             raw = self._pixels.raw(self._view.student_obs)
         self._store(raw, observation, episode_start, allowed.get("action_masks"))
         deterministic = self._dataset.size // _STEPS_PER_TURN % 2 == 1
-        if not self._student_acts:
-            return self.model.predict(observation, state, episode_start, deterministic, **allowed)
-        device = self._mix.device
-        n_changed = self._dataset.n_envs if np.random.rand() < _AUGMENTED_STEPS else 0
-        seen = self._mix.changed(to_tensors(raw, device), to_tensors(self._masks, device), n_changed)
-        seen = map_entries(lambda x: (x.float() if x.is_floating_point() else x).cpu().numpy(), seen)
-        return self._student.predict(seen, state, episode_start, deterministic, **allowed)
+        if self._student_acts:
+            device, n_changed = self._mix.device, self._dataset.n_envs if np.random.rand() < _AUGMENTED_STEPS else 0
+            observation = _to_arrays(self._mix.changed(to_tensors(raw, device), to_tensors(self._masks, device), n_changed))
+        elif self._looks is not None:
+            observation = _to_arrays(self._looks.shown(raw, episode_start))
+        player = self._student if self._student_acts else self.model
+        return player.predict(observation, state, episode_start, deterministic, **allowed)
 
     def _store(self, raw: Any, teacher_observation: Any, starts: np.ndarray, action_masks: np.ndarray | None) -> None:
         followed, device = slice(self._dataset.n_envs), self._teacher.device

@@ -4,14 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sb3_visgen.robust.symptoms import Symptoms
+import numpy as np
 
-# What `python benchmarks/footage.py calibrate` prints. A share is exp(-x), where x is the weighted sum of its terms.
+from sb3_visgen.robust.symptoms import Symptoms
+from sb3_visgen.robust.tolerance import Tolerance
+
+# What `python benchmarks/footage.py calibrate` prints. A harm is the weighted sum of its terms.
 ORIGINAL_WEIGHTS = (1.0, 2.1, 2.09)
 ROBUST_WEIGHTS = (1.88, 0.3, 0.48)
-# Tasks differ in how much of an error they forgive, so x may be this many times as large or as small. Returns are noisy too.
-# Such ranges held nine in ten returns of a task that the weights were not fitted on, in the shifts of the calibration.
-_SPREAD, _NOISE = 3.0, 0.1
+# The gap that the repair leaves, for each unit of doubt and of numbness
+LEFT_GAP_WEIGHTS = (2.64, 0.11)
+# The logarithm of a harm may be off by so much, and by so many standard errors of the task's severity. Returns are noisy too.
+# Such ranges held nine in ten returns in the shifts of the calibration.
+_HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
 _LEAST_LIKENESS, _LEAST_OBJECTS = 0.4, 0.15
 
 
@@ -41,9 +46,20 @@ def robust_terms(symptoms: Symptoms) -> list[float]:
     return [symptoms.doubt, symptoms.gap * symptoms.is_continuous, symptoms.numbness]
 
 
-def _estimate(weights: Sequence[float], terms: Sequence[float]) -> Estimate:
-    value = math.exp(-sum(weight * term for weight, term in zip(weights, terms, strict=True)))
-    return Estimate(value, max(value**_SPREAD - _NOISE, 0.0), min(value ** (1 / _SPREAD) + _NOISE, 1.0))
+def harm_of_gap(gap: float, is_continuous: bool) -> float:
+    """That of a look which has no other symptom."""
+    return float(np.dot(ORIGINAL_WEIGHTS, original_terms(Symptoms(gap, 0, 0, 1, 1, is_continuous))))
+
+
+def left_harm(symptoms: Symptoms, weights: Sequence[float] = LEFT_GAP_WEIGHTS) -> float:
+    """That of the gap which the repair leaves. A tolerance is measured by gaps, so it suits this better than the terms."""
+    return harm_of_gap(np.dot(weights, (symptoms.doubt, symptoms.numbness)), symptoms.is_continuous)
+
+
+def _estimate(harm: float, tolerance: Tolerance) -> Estimate:
+    spread = math.exp(math.hypot(_HARM_ERROR, _STANDARD_ERRORS * tolerance.uncertainty))
+    value, low, high = tolerance.share(np.array([harm, harm * spread, harm / spread])).tolist()
+    return Estimate(value, max(low - _NOISE, 0.0), min(high + _NOISE, 1.0))
 
 
 def _doubts(symptoms: Symptoms) -> list[str]:
@@ -54,6 +70,9 @@ def _doubts(symptoms: Symptoms) -> list[str]:
     return []
 
 
-def prognose(symptoms: Symptoms) -> Prognosis:
-    original, robust = _estimate(ORIGINAL_WEIGHTS, original_terms(symptoms)), _estimate(ROBUST_WEIGHTS, robust_terms(symptoms))
-    return Prognosis(original, robust, _doubts(symptoms))
+def prognose(symptoms: Symptoms, tolerance: Tolerance | None = None) -> Prognosis:
+    """:param tolerance: The agent's own, if it has been measured"""
+    original = np.dot(ORIGINAL_WEIGHTS, original_terms(symptoms))
+    robust = np.dot(ROBUST_WEIGHTS, robust_terms(symptoms)) if tolerance is None else left_harm(symptoms)
+    tolerance = tolerance or Tolerance()
+    return Prognosis(_estimate(original, tolerance), _estimate(robust, tolerance), _doubts(symptoms))

@@ -1,4 +1,4 @@
-"""A few observations of the training place, which stay with an agent so that footage can be compared with them."""
+"""What stays with an agent so that footage can be judged: a few observations of the training place, and its tolerance."""
 
 import io
 import math
@@ -9,8 +9,9 @@ import torch as th
 
 from sb3_visgen.observations.entries import count_rows, map_entries, take_rows, to_entries
 from sb3_visgen.randomness import fork_global_rngs
+from sb3_visgen.robust.tolerance import Tolerance
 
-_ATTRIBUTE = "seen_sample"
+_SAMPLE, _TOLERANCE = "seen_sample", "error_tolerance"
 _N_OBSERVATIONS, _MIN_RUNS = 128, 16
 # Fewer are kept if they take more bytes than this, down to so many.
 _MAX_BYTES, _MIN_OBSERVATIONS = 1_500_000, 8
@@ -49,12 +50,12 @@ def keep_seen(model: Any, source: Any, window: int, seed: int) -> None:
     n_runs, min_runs = count_rows(batch) // window, -(-_MIN_OBSERVATIONS // window)
     while len(content := _packed(take_rows(batch, slice(n_runs * window)))) > _MAX_BYTES and n_runs > min_runs:
         n_runs = max(n_runs * _MAX_BYTES // len(content), min_runs)
-    setattr(_holder(model), _ATTRIBUTE, content)
+    setattr(_holder(model), _SAMPLE, content)
 
 
 def read_seen(model: Any) -> Any:
     """What :func:`keep_seen` has given a model: an array, a dict of them, or None."""
-    if (content := getattr(_holder(model), _ATTRIBUTE, None)) is None:
+    if (content := getattr(_holder(model), _SAMPLE, None)) is None:
         return None
     with np.load(io.BytesIO(content)) as archive:
         if "keys" not in archive:
@@ -62,9 +63,23 @@ def read_seen(model: Any) -> Any:
         return {key: archive[f"arr_{index}"] for index, key in enumerate(archive["keys"].tolist())}
 
 
+def keep_tolerance(model: Any, tolerance: Tolerance | None) -> None:
+    """As plain numbers. None takes away any that the model has."""
+    if tolerance is None:
+        vars(_holder(model)).pop(_TOLERANCE, None)
+    else:
+        setattr(_holder(model), _TOLERANCE, tolerance._asdict())
+
+
+def read_tolerance(model: Any) -> Tolerance | None:
+    numbers = getattr(_holder(model), _TOLERANCE, None)
+    return None if numbers is None else Tolerance(**numbers)
+
+
 def with_seen_of(original: Any, model: Any) -> Any:
-    """Return the model, which now has the sample of the original too."""
-    setattr(_holder(model), _ATTRIBUTE, getattr(_holder(original), _ATTRIBUTE, None))
+    """Return the model, which now has the sample and the tolerance of the original too."""
+    setattr(_holder(model), _SAMPLE, getattr(_holder(original), _SAMPLE, None))
+    keep_tolerance(model, read_tolerance(original))
     return model
 
 
@@ -74,4 +89,4 @@ def drop_seen_frames(model: Any) -> None:
 
     :param model: What ``robustify`` has returned, or a model that has learned with ``RobustTrainingCallback``
     """
-    vars(_holder(model)).pop(_ATTRIBUTE, None)
+    vars(_holder(model)).pop(_SAMPLE, None)

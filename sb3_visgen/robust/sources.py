@@ -11,6 +11,7 @@ from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Outputs
 from sb3_visgen.robust.seen_check import SeenCheck
+from sb3_visgen.robust.tolerance import Tolerance
 
 
 class Batch(NamedTuple):
@@ -72,6 +73,10 @@ class FrameSource(ABC):
     def has_scored_below(self, score: float) -> bool:
         """Whether its episodes have shown that worse play earns less than that."""
         return False
+
+    def tolerance(self) -> Tolerance | None:
+        """How much of an error the teacher's task forgives, if its episodes have shown that."""
+        return None
 
     def origin(self) -> dict[str, Any]:
         """What must be the same for a stopped run to go on."""

@@ -43,7 +43,7 @@ def measured(monkeypatch):
             calls.update(agent=agent, spec=spec, seen=seen, footage=footage)
             return find_symptoms(agent, spec, seen, footage)
 
-        def prognose(symptoms):
+        def prognose(symptoms, tolerance):
             return Prognosis(original=Estimate(0.2, 0.1, 0.3), robust=Estimate(*kept), doubts=list(doubts))
 
         monkeypatch.setattr(diagnosing, "find_symptoms", recorded)

@@ -10,6 +10,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.prognosis import prognose
 from sb3_visgen.robust.symptoms import Symptoms, find_symptoms
+from sb3_visgen.robust.tolerance import Tolerance
 
 SIDE = 32
 SPEC = ObservationSpec.infer(spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8))
@@ -82,3 +83,11 @@ def test_no_symptom_raises_an_estimate(field):
         assert estimates == sorted(estimates, reverse=True)
         assert all(0 <= low <= value <= high <= 1 for value, low, high in estimates)
     assert results[-1].robust.value < 0.8
+
+
+def test_an_agents_own_tolerance_moves_both_estimates_and_its_uncertainty_widens_them():
+    symptoms = HEALTHY._replace(gap=0.4, doubt=0.05)
+    tolerances = Tolerance(4.0, 0.0, 0.1), Tolerance(1.0, 0.0, 0.1), Tolerance(1.0, 0.5, 0.1), Tolerance(1.0, 0.0, 0.5)
+    for strict, usual, floored, unsure in zip(*(prognose(symptoms, own)[:2] for own in tolerances), strict=True):
+        assert strict.value < usual.value < floored.value and floored.value > 0.5
+        assert unsure.value == usual.value and unsure.low < usual.low
