@@ -1,6 +1,7 @@
 """The mix that fits a front end to the place in some footage, and the check that it has done no harm there."""
 
 import hashlib
+import math
 from typing import Any, NamedTuple
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
@@ -53,13 +54,21 @@ class Fitting(NamedTuple):
 
 
 def place_mix(
-    footage: Any, usual: AugmentationSpec, agent: Agent, source: FrameSource, mix: Mix, aligns: bool, seed: int
+    footage: Any,
+    usual: AugmentationSpec,
+    agent: Agent,
+    source: FrameSource,
+    mix: Mix,
+    aligns: bool,
+    seed: int,
+    max_seconds: float = math.inf,
 ) -> Fitting:
     """
     :param usual: The changes that some samples keep getting
     :param mix: Any mix for what the agent observes
+    :param max_seconds: For playing an env, if the agent carries no seen observations
     """
-    seen = gather_seen(source, agent, mix, _N_STATES, seed) if agent.seen is None else agent.seen
+    seen = gather_seen(source, agent, mix, _N_STATES, seed, max_seconds) if agent.seen is None else agent.seen
     place, views, digest = open_place(footage, mix.spec, seen), {}, hashlib.sha256()
     for key, frames in place.frames.items():
         if len(frames) < _MIN_FRAMES:

@@ -1,5 +1,6 @@
 """Choose how a call of ``robustify`` trains its copy: with a front end or without, on which mix, and in which stages."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.mix import Mix, suits_alignment
 from sb3_visgen.robust.schedule import Recipe, choose_recipe, going_on
 from sb3_visgen.robust.trainer import Settings
+
+# The most of a time budget for the seen observations that footage is compared with
+_GATHERING_SHARE = 0.1
 
 
 @dataclass
@@ -77,7 +81,8 @@ def make_plan(
         mix.require_repairable()
         if options.footage is not None:
             aligns = aligns and suits_alignment(mix.spec)  # The augmentations may have told of a segmentation.
-            fitting = place_mix(options.footage, changes, copy, source, mix, aligns, settings.seed)
+            seconds = _GATHERING_SHARE * (settings.time_budget or math.inf)
+            fitting = place_mix(options.footage, changes, copy, source, mix, aligns, settings.seed, seconds)
             mix = make_mix(fitting.changes)
         with fork_global_rngs(settings.seed):
             copy = copy.with_front_end(mix.spec, mix.can_align)

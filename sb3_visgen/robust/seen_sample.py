@@ -36,11 +36,11 @@ def draw_seen(source: Any, window: int, seed: int) -> Any:
     return map_entries(lambda entry: entry.cpu().numpy() if isinstance(entry, th.Tensor) else np.asarray(entry), batch)
 
 
-def gather_seen(source: Any, agent: Any, mix: Any, n_states: int, seed: int) -> Any:
+def gather_seen(source: Any, agent: Any, mix: Any, n_states: int, seed: int, max_seconds: float = math.inf) -> Any:
     """As :func:`draw_seen`, from a source that no training has used. If it grows, it does so to about ``n_states``."""
     source.connect(agent, mix, n_states)
-    source.prepare(math.inf)
-    source.grow(1.0, math.inf, is_training=False)
+    source.prepare(max_seconds / 2)
+    source.grow(1.0, max_seconds / 2, is_training=False)
     return draw_seen(source, agent.window, seed)
 
 

@@ -255,6 +255,20 @@ def test_a_time_budget_sets_the_number_of_updates(teacher, now):
     assert 30 <= now[0] <= 31
 
 
+def test_the_play_for_footage_keeps_to_a_time_budget(teacher, now):
+    def take_a_second(result=None):
+        now[0] += 1
+        return result
+
+    env, footage = (
+        TransformReward(SideEnv(), take_a_second),
+        np.random.default_rng(0).integers(0, 256, (20, 3, 36, 36), np.uint8),
+    )
+    options = QUICK | {"n_states": 200, "front_end": True, "n_eval_episodes": 0}
+    robustify(teacher, env, footage=footage, time_budget=40, callback=Probe(lambda _: take_a_second()), **options)
+    assert 40 <= now[0] <= 43
+
+
 def test_a_slow_env_leaves_most_of_the_time_after_the_front_end_for_updates(teacher, now):
     ends = []
 
