@@ -93,7 +93,8 @@ def mix_against(against: Against) -> list[Any]:
     strengths = strengths_of(against)
     steps: list[Any] = []
     if "bump" in strengths and "camera" not in strengths:
-        steps.append(_bump(strengths["bump"], p=0.6))
+        # On under half of the samples, so that an alignment which cannot tell finds no move.
+        steps.append(_bump(strengths["bump"], p=0.45))
     camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
     if camera and background:
         # Only the background tells how far the camera has turned, so it goes only with a small bump.

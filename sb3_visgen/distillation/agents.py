@@ -25,6 +25,7 @@ from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, Context, Outputs, register_agent
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.precision import computing_in
+from sb3_visgen.robust.repair import REPAIR_VERSION
 
 _RECURRENT_WINDOW = 16
 _KNOWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "sb3_visgen.")
@@ -65,9 +66,9 @@ class PolicyAgent(Agent):
                     stack.enter_context(module.register_forward_pre_hook(_to_channels_last))
             yield
 
-    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+    def with_front_end(self, spec: ObservationSpec, align: bool, version: int = REPAIR_VERSION) -> Agent:
         """Each extractor gets one, so that the model stays of its class."""
-        if arguments := front_end_arguments(self.network, spec, align):
+        if arguments := front_end_arguments(self.network, spec, align, version):
             self._insert_front_ends(arguments)
         self.front_end = ExtractorSite(self.network)
         return self
@@ -125,13 +126,13 @@ class AlgorithmAgent(PolicyAgent):
             accepted_arguments(build, model.policy_kwargs | front_end_arguments(self.network, spec, align=False))
         return bool(built) and PolicyAgent(built[0]).find_front_end() is not None
 
-    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+    def with_front_end(self, spec: ObservationSpec, align: bool, version: int = REPAIR_VERSION) -> Agent:
         if not self.takes_front_end(spec):
             raise ValueError(
                 f"{type(self.network).__name__} makes its own extractor, so the model could not be loaded with a front end. "
                 "Pass `model.policy` to `robustify` in its place, or `front_end=False`."
             )
-        return super().with_front_end(spec, align)
+        return super().with_front_end(spec, align, version)
 
     def _insert_front_ends(self, policy_kwargs: dict[str, Any]) -> None:
         """The policy is built anew, as ``load`` will build it."""

@@ -12,6 +12,7 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.migrations.robustify_checkpoints import upgrade_checkpoint
+from sb3_visgen.robust.repair import REPAIR_VERSION
 from sb3_visgen.storage.envelope import Envelope
 from sb3_visgen.storage.settings import settings_as_text
 
@@ -27,7 +28,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=4, settings_key="identity")
+    return Envelope(path, format=5, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -36,17 +37,20 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 class StoredParts(NamedTuple):
-    """Whether the copy of a stopped run has these."""
+    """Whether the copy of a stopped run has a front end and an alignment, and the version of its repairing network."""
 
     front_end: bool
     alignment: bool
+    version: int
 
 
 def stored_parts(save_path: Path) -> StoredParts | None:
     """Those of the stopped run for that path. None if no checkpoint can be read."""
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
         content = _load(save_path.with_suffix(_SUFFIX))
-        return StoredParts(content["identity"]["front_end"] == "True", any(".alignment." in key for key in content["policy"]))
+        parts = {part for key in content["policy"] for part in key.split(".")}
+        version = REPAIR_VERSION if "overview" in parts else 1
+        return StoredParts(content["identity"]["front_end"] == "True", "alignment" in parts, version)
     return None
 
 

@@ -70,7 +70,7 @@ def robustify(
         or a function (see ``docs/any_agent.md``)
     :param env: The training env (plain, vectorised, an id, or a function that makes one), or recorded observations of it.
         Never give a test split.
-    :param gradient_steps: Number of updates. By default 4,000 for a front end and 10,000 without one, or as many as
+    :param gradient_steps: Number of updates. By default 3,000 for a front end and 10,000 without one, or as many as
         ``time_budget`` allows.
     :param footage: Frames of the place where the agent is to work, as ``diagnose`` takes them. The front end is fitted to
         it. If the agent has one already, that goes on for 1,000 updates by default, unless it must learn to align.

@@ -13,7 +13,7 @@ from sb3_visgen.observations.entries import to_entries
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode
 from sb3_visgen.robust.front_end import FrontEndSite
-from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.repair import REPAIR_VERSION, FrameRepair
 
 
 def _options_at_extractor(spec: ObservationSpec) -> dict[str, Any]:
@@ -30,11 +30,12 @@ def _options_at_extractor(spec: ObservationSpec) -> dict[str, Any]:
     }
 
 
-def front_end_arguments(policy: Any, spec: ObservationSpec, align: bool) -> dict[str, Any]:
+def front_end_arguments(policy: Any, spec: ObservationSpec, align: bool, version: int = REPAIR_VERSION) -> dict[str, Any]:
     """The arguments that give a policy a ``FrontEndExtractor`` around each extractor, or none if it has what it needs."""
     options: dict[str, Any] = {"keep_familiar": True} | ({"align_frames": True} if align else {})
     if policy.features_extractor_class is not FrontEndExtractor:
         options["extractor_class"] = policy.features_extractor_class
+        options["repair_version"] = version
         options["normalize_images"] = policy.normalize_images
         options["observation_layout"] = _options_at_extractor(spec)
     elif all(policy.features_extractor_kwargs.get(name) for name in options):

@@ -13,6 +13,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.randomness import fork_global_rngs
 from sb3_visgen.robust import Agent, FrameSource
 from sb3_visgen.robust.mix import Mix, suits_alignment
+from sb3_visgen.robust.repair import REPAIR_VERSION
 from sb3_visgen.robust.schedule import Recipe, choose_recipe, going_on
 from sb3_visgen.robust.trainer import Settings
 
@@ -85,7 +86,7 @@ def make_plan(
             fitting = place_mix(options.footage, changes, copy, source, mix, aligns, settings.seed, seconds)
             mix = make_mix(fitting.changes)
         with fork_global_rngs(settings.seed):
-            copy = copy.with_front_end(mix.spec, mix.can_align)
+            copy = copy.with_front_end(mix.spec, mix.can_align, REPAIR_VERSION if stored is None else stored.version)
     else:
         copy.check_trainable()
     recipe = _recipe(teacher, copy, mix, is_frozen, fitting)

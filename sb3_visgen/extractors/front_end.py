@@ -27,6 +27,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         repaired. Without this argument they are read from ``kwargs``, and no image is guessed to be other than colour.
     :param align_frames: Also undo a turn, shift or zoom of the camera, before the repair
     :param keep_familiar: Leave an image as it is if the repair would hardly change it
+    :param repair_version: That of the repairing network. Models that were saved without this argument have the first.
     :param kwargs: Arguments of ``extractor_class``
     """
 
@@ -39,6 +40,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         observation_layout: Mapping[str, Any] | None = None,
         align_frames: bool = False,
         keep_familiar: bool = False,
+        repair_version: int = 1,
         **kwargs: Any,
     ) -> None:
         wrapped = extractor_class(observation_space, **kwargs)
@@ -48,7 +50,7 @@ class FrontEndExtractor(BaseFeaturesExtractor):
         images = ObservationSpec.infer(observation_space, **observation_layout).color_images
         self.image_keys = list(images)
         self.front_ends = nn.ModuleList(
-            FrameRepair(image, normalize_images, align_frames, keep_familiar) for image in images.values()
+            FrameRepair(image, normalize_images, align_frames, keep_familiar, repair_version) for image in images.values()
         )
         self.wrapped = wrapped
 

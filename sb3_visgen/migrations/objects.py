@@ -89,8 +89,3 @@ def upgrade_extractor(state: State) -> State:
 def upgrade_encoder(state: State) -> State:
     modules = {"input" if name == "layout" else name: module for name, module in state["_modules"].items()}
     return state | {"_modules": modules}
-
-
-def upgrade_repair(state: State) -> State:
-    """With no threshold, it repairs every frame, as it did."""
-    return state | {"_buffers": {"familiar_change": None, "unfamiliar_limits": None} | state["_buffers"]}

@@ -1,4 +1,4 @@
-"""Bring a checkpoint of ``robustify`` to format 4, so that the call that wrote it goes on from it."""
+"""Bring a checkpoint of ``robustify`` to format 5, so that the call that wrote it goes on from it."""
 
 import re
 import sys
@@ -34,7 +34,7 @@ def upgrade_checkpoint(
         best = content["state"].get("best")
         for weights in [content["policy"], *([best[1]] if best else [])]:
             _clear_thresholds(weights)
-    if content["format"] >= 3:
+    if content["format"] >= 3:  # A front end renames the weights of formats 1 to 4 as it loads them.
         return content
     content["identity"] = _upgrade_identity(content["identity"], identity, settings_as_text(defaults))
     if content["identity"] != identity:  # The caller refuses it, and says why.

@@ -15,6 +15,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.copying import detached_copy
 from sb3_visgen.robust.front_end import FrontEnd, FrontEndSite, WithFrontEnd
 from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.repair import REPAIR_VERSION
 from sb3_visgen.robust.seen_sample import read_seen, with_seen_of
 
 AgentClass = TypeVar("AgentClass", bound="type[Agent]")
@@ -100,10 +101,10 @@ class Agent(ABC):
         """Whether :meth:`with_front_end` can give a model that is saved and loaded as this one is."""
         return True
 
-    def with_front_end(self, spec: ObservationSpec, align: bool) -> "Agent":
+    def with_front_end(self, spec: ObservationSpec, align: bool, version: int = REPAIR_VERSION) -> "Agent":
         """The same agent behind a new front end. This one may be changed to that end."""
         seen = seen_spec(spec)
-        model = self.wrapper_class(FrontEnd(seen.color_images, align).to(self.device), self.model, seen)
+        model = self.wrapper_class(FrontEnd(seen.color_images, align, version).to(self.device), self.model, seen)
         behind = _BehindFrontEnd(model, self)
         behind.front_end = behind.find_front_end()
         return behind
@@ -187,10 +188,10 @@ class _BehindFrontEnd(Agent):
     def in_precision(self, dtype: th.dtype) -> AbstractContextManager[Any]:
         return self._agent.in_precision(dtype)
 
-    def with_front_end(self, spec: ObservationSpec, align: bool) -> Agent:
+    def with_front_end(self, spec: ObservationSpec, align: bool, version: int = REPAIR_VERSION) -> Agent:
         """The new front end takes the place of the old one, and starts from its weights."""
         old = self.model.front_end
-        behind = self._agent.with_front_end(spec, align or self.find_front_end().aligns)
+        behind = self._agent.with_front_end(spec, align or self.find_front_end().aligns, old.version)
         behind.model.front_end.load_state_dict(old.state_dict(), strict=False)
         return behind
 

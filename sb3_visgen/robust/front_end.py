@@ -12,7 +12,7 @@ from sb3_visgen.observations.entries import from_entries, to_entries
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import patch
-from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.repair import REPAIR_VERSION, FrameRepair
 from sb3_visgen.robust.unfamiliarity import choose_limits, highest, measure, require_limits, score
 
 # A frame is familiar at least up to this multiple of the change that this share of the known frames stay below.
@@ -22,11 +22,11 @@ _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 class FrontEnd(nn.Module):
     """Takes a batch of observations as tensors, and returns it with its frames repaired, in the same layout and range."""
 
-    def __init__(self, images: Mapping[str, ImageSpec], align: bool = False) -> None:
+    def __init__(self, images: Mapping[str, ImageSpec], align: bool = False, version: int = REPAIR_VERSION) -> None:
         super().__init__()
-        self.image_keys = list(images)
+        self.image_keys, self.version = list(images), version
         self.repairs = nn.ModuleList(
-            FrameRepair(image, scaled=False, align=align, keep_familiar=True) for image in images.values()
+            FrameRepair(image, scaled=False, align=align, keep_familiar=True, version=version) for image in images.values()
         )
 
     def forward(self, observations: Any) -> Any:
@@ -95,6 +95,13 @@ class FrontEndSite:
     def all_repairs(self) -> list[FrameRepair]:
         """These networks, and any copies of them that the agent has."""
         return list(self.repairs.values())
+
+    @th.no_grad()
+    def learn_scenery(self, observations: Any) -> None:
+        """Show the networks what the usual picture is, unless they have been trained."""
+        inputs = self.inputs(observations)
+        for key, repair in self.repairs.items():
+            repair.painter.learn_scenery(repair.colors(inputs[key])[:, -1])
 
     @th.no_grad()
     def take_as_familiar(self, batches: Sequence[Any]) -> None:

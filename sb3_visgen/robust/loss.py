@@ -41,6 +41,15 @@ def action_distance(wanted: Outputs, actual: Outputs) -> th.Tensor:
     return (_log_probs(actual, wanted.q).exp() - _log_probs(wanted, wanted.q).exp()).abs().sum(1)
 
 
+def mean_root(squares: th.Tensor, floor: float) -> th.Tensor:
+    """
+    A loss from each sample's squared error, under which all samples teach about equally.
+
+    With the squares themselves, those that nothing could repair would drown the rest, and every result would be blurred.
+    """
+    return (squares + floor).sqrt().mean()
+
+
 def _log_probs(outputs: Outputs, usual_q: th.Tensor | None) -> th.Tensor:
     """Action values count as a sharp policy, since values that are close still decide the action."""
     if outputs.log_probs is not None:

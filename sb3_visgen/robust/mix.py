@@ -17,7 +17,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 
 _USUAL_PIXELS = 96 * 96
 # Of the samples that a step of the camera would move, a repair gets this share moved.
-_MOVED_SHARE = 0.2
+_MOVED_SHARE = 0.25
 
 
 def suits_alignment(spec: ObservationSpec) -> bool:

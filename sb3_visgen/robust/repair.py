@@ -1,4 +1,4 @@
-"""A network that repairs each frame before a policy sees it."""
+"""Repair each frame of one image before a policy sees it."""
 
 from typing import Any
 
@@ -8,10 +8,14 @@ from torch import nn
 
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.devices import is_exported, is_traced
-from sb3_visgen.migrations.objects import upgrade_repair
+from sb3_visgen.migrations.first_painter import FirstPainter, move_weights_to_painter, upgrade_repair
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
+from sb3_visgen.robust.painter import Painter
 
+# That of a new front end
+REPAIR_VERSION = 2
+_PAINTERS: dict[int, type[Painter | FirstPainter]] = {1: FirstPainter, REPAIR_VERSION: Painter}
 _PATCHES_PER_SIDE = 8
 
 
@@ -23,6 +27,7 @@ class FrameRepair(nn.Module):
     :param scaled: Whether it has been through SB3's preprocessing
     :param align: Also undo a turn, shift or zoom of the camera, before the repair
     :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``
+    :param version: Of its network
     """
 
     familiar_change: th.Tensor | None
@@ -30,27 +35,23 @@ class FrameRepair(nn.Module):
     # The weights' versions, the frames and the repaired frames of the last stack that it has acted on
     _last: tuple[list[int], th.Tensor, th.Tensor] | None = None
 
-    def __init__(self, shape: ImageSpec, scaled: bool, align: bool = False, keep_familiar: bool = False) -> None:
+    def __init__(
+        self, shape: ImageSpec, scaled: bool, align: bool = False, keep_familiar: bool = False, version: int = REPAIR_VERSION
+    ) -> None:
         super().__init__()
         shape.warn_if_ambiguous()
         self.shape, self.frame_channels = shape, shape.frame_channels
         self._n_frames, self._size = shape.n_frames, (shape.height, shape.width)
         self.n_colors = n = shape.n_colors
         self.low, self.high = shape.color_range(scaled) if shape.black_and_white() else (0.0, 1.0)
-        self.stem = nn.Conv2d(n, 16, 4, 2, 1)
-        self.down = nn.Conv2d(16, 32, 3, 2, 1)
-        self.place = nn.Parameter(th.zeros(32, -(-shape.height // 4), -(-shape.width // 4)))
-        self.context = nn.ModuleList(nn.Conv2d(32, 32, 3, padding=rate, dilation=rate) for rate in (1, 3, 1))
-        self.summary = nn.Conv2d(32, 32, 1)
-        self.up = nn.ConvTranspose2d(32, 16, 2, 2)
-        self.out = nn.Conv2d(16, 4 * (n + 1), 3, padding=1)
+        self.painter = _PAINTERS[version](n, *self._size)
         self.alignment = FrameAlignment(n, *self._size) if align else None
         self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
 
     def reset_parameters(self) -> None:
         for module in self.modules():
-            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
+            if isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
                 module.reset_parameters()
         if self.alignment is not None:
             self.alignment.reset_parameters()
@@ -82,22 +83,8 @@ class FrameRepair(nn.Module):
 
     def repair(self, colors: th.Tensor) -> th.Tensor:
         """The network itself, on each frame of a stack. Its result may leave [0, 1]."""
-        n_frames, (height, width) = colors.shape[1], self._size
-        colors = colors.reshape(-1, self.n_colors, height, width)
-        if th.is_autocast_enabled(colors.device.type):  # Arithmetic on whole frames would cost more than the convolutions.
-            colors = colors.to(th.get_autocast_dtype(colors.device.type))
-        x = F.pad(colors, (0, -width % 4, 0, -height % 4)) if width % 4 or height % 4 else colors
-        fine = self.stem((x - 0.5).mul_(4).contiguous(memory_format=th.channels_last)).relu_()
-        coarse = self.down(fine)
-        coarse = (coarse + self.place.to(coarse.dtype)).relu()
-        for index, conv in enumerate(self.context):
-            change = conv(coarse)
-            if index == 0:
-                change = change + self.summary(coarse.mean((2, 3), keepdim=True))
-            coarse = coarse + change.relu()
-        out = F.pixel_shuffle(self.out((fine + self.up(coarse)).relu_()).contiguous(), 2)[:, :, :height, :width]
-        repaired = th.addcmul(colors, out[:, :1].sigmoid(), out[:, 1:] - colors)
-        return repaired.reshape(-1, n_frames, self.n_colors, height, width)  # `unflatten` would fix the batch size in ONNX.
+        frames = colors.reshape(-1, self.n_colors, *self._size)
+        return self.painter(frames).reshape(-1, *colors.shape[1:])  # `unflatten` would fix the batch size in ONNX.
 
     def repaired(self, colors: th.Tensor) -> th.Tensor:
         """The frames after alignment and repair, however familiar they are."""
@@ -137,6 +124,10 @@ class FrameRepair(nn.Module):
 
     def _frames(self, images: th.Tensor) -> th.Tensor:
         return self.shape.to_planes(images).reshape(-1, self._n_frames, self.frame_channels, *self._size)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        move_weights_to_painter(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_last"}

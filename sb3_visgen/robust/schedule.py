@@ -63,7 +63,7 @@ class Recipe(NamedTuple):
         return all(stage.update is not Updates.imitate for stage in self.main)
 
 
-_ALIGN = Stage("alignment", Updates.align, 0.125, 3.0)
+_ALIGN = Stage("alignment", Updates.align, 0.2, 3.0)
 _IMITATE = Stage("robustify", Updates.imitate, 1.0, 1.0, filled=0.85)
 _EASING_OFF = [
     Stage("easing off", Updates.imitate, 0.1, 0.2, augmented, filled)
@@ -81,12 +81,14 @@ def choose_recipe(front_end: bool, frozen: bool, align: bool, has_gradient: bool
     if not front_end:
         return Recipe([_IMITATE], _EASING_OFF, 0.3, 10_000, 20_000)
     first = [_ALIGN] if align else []
-    half = (1 - _ALIGN.length * len(first)) / 2
-    repair = Stage("front end", Updates.repair, half, 2.0)
+    rest = 1 - _ALIGN.length * len(first)
+    repair = Stage("front end", Updates.repair, rest, 2.0)
     if not frozen:
-        return Recipe([*first, repair, _IMITATE._replace(length=half, rate=0.5)], _EASING_OFF, 0.3, 10_000, 20_000)
-    second = Stage("front end, guided", Updates.guide, half, 2.0) if has_gradient else repair
-    return Recipe([*first, repair._replace(arc=(0.0, 0.5)), second._replace(arc=(0.5, 1.0))], [], 1.0, 4000, 6000)
+        main = [*first, repair._replace(length=rest / 2), _IMITATE._replace(length=rest / 2, rate=0.5)]
+        return Recipe(main, _EASING_OFF, 0.3, 10_000, 20_000)
+    guided = Stage("front end, guided", Updates.guide, 0.75 * rest, 2.0, arc=(0.25, 1.0))
+    stages = [repair._replace(length=0.25 * rest, arc=(0.0, 0.25)), guided] if has_gradient else [repair]
+    return Recipe([*first, *stages], [], 1.0, 3000, 6000)
 
 
 def going_on(recipe: Recipe, aligns: bool) -> Recipe:

@@ -1,27 +1,45 @@
 """The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch as th
 import torch.nn.functional as F
 from torch import nn
 
 from sb3_visgen.devices import to_device
-from sb3_visgen.observations.entries import count_rows, to_tensors
+from sb3_visgen.observations.entries import count_rows, map_entries, to_tensors
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.alignment import apply_pose
+from sb3_visgen.robust.examples import Example, make_examples
 from sb3_visgen.robust.front_end import FrontEndSite
-from sb3_visgen.robust.loss import ImitationLoss
+from sb3_visgen.robust.guidance import Guidance
+from sb3_visgen.robust.loss import ImitationLoss, mean_root
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.outputs import Context, Outputs
+from sb3_visgen.robust.outputs import Context, Outputs, from_columns, to_columns
 from sb3_visgen.robust.sources import Batch, FrameSource
 
-# The observations from which the loss takes its scales
+# The observations from which the losses take their scales, and a front end its scenery
 _N_USUAL = 256
-# The policy's share in a front end's loss. With more, it paints what suits the policy in place of what is there.
-_POLICY_WEIGHT = 0.02
+# Examples are made for so many batches at once, and last for so many updates. That costs a third of new ones for each.
+_BATCHES_AT_ONCE, _UPDATES_PER_LESSON = 4, 8
+# A mean squared error of the pixels below this hardly matters.
+_PIXEL_FLOOR = 2e-5
+
+
+class _Lesson(NamedTuple):
+    """Clean observations as the agent sees them, the context in which it does, and the examples that were made of them."""
+
+    clean: Any
+    context: Context
+    examples: dict[str, Example]
+
+    def rows(self, index: th.Tensor) -> "_Lesson":
+        columns = {name: column[index] for name, column in to_columns(Outputs(context=self.context)).items()}
+        examples = {key: Example(*(x[index] for x in example)) for key, example in self.examples.items()}
+        return _Lesson(
+            map_entries(lambda x: x[index], self.clean), from_columns(columns, self.context.window).context, examples
+        )
 
 
 class Updates:
@@ -37,8 +55,11 @@ class Updates:
         self._teacher, self._student, self._source, self._mix, self._dtype = teacher, student, source, mix, dtype
         self._device, self._window = student.device, student.window
         self._n_windows = max(batch_size // self._window, 1)
-        usual = self._labels(self._sample(mix.fewer_if_large(_N_USUAL // self._window)))
-        self._loss = ImitationLoss(usual, student.action_bounds(), student.squashes_actions)
+        self._usual = self._sample(mix.fewer_if_large(_N_USUAL // self._window))
+        self._loss = ImitationLoss(self._labels(self._usual), student.action_bounds(), student.squashes_actions)
+        self._n_lesson_updates = 0
+        if student.front_end is not None:
+            student.front_end.learn_scenery(mix.as_seen(self._usual.observations))
 
     def imitate(self, clean_share: float) -> th.Tensor:
         batch = self._sample(self._n_windows)
@@ -53,7 +74,7 @@ class Updates:
         """Train each look of the alignment to say where the pixels of the newest frames have gone."""
         raw, masks, _ = self._sample(self._n_front_end_windows)
         draws = self._mix.augmenter.sample(count_rows(raw))
-        changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
+        changed = self._site.inputs(self._mix.as_seen(self._mix.augmenter(raw, draws, masks)))
         origins = self._mix.labels.origins(draws, self._device)
         loss = th.zeros((), device=self._device)
         for key, repair in self._site.repairs.items():
@@ -68,64 +89,48 @@ class Updates:
         return loss
 
     def repair(self, clean_share: float) -> th.Tensor:
-        """Train the front end to restore the pixels of the newest frames."""
-        batch = self._sample(self._n_front_end_windows)
-        draws = self._mix.draws_for_repair(count_rows(batch.observations))
-        return self._restore(batch, draws, clean_share, 1, slice(-1, None))[0]
+        """Train the front end to restore the pixels of one frame of each stack."""
+        loss = th.zeros((), device=self._device)
+        for key, example in self._draw(self._n_front_end_windows, clean_share).examples.items():
+            frame = self._n_lesson_updates % example.given.shape[1]
+            loss = loss + self._restore(key, Example(*(x[:, frame, None] for x in example)))[0]
+        return loss
 
     def guide(self, clean_share: float) -> th.Tensor:
-        """Train it on whole stacks, also so that the frozen policy acts on them as it does on the clean ones."""
-        n_frames = max(repair.shape.n_frames for repair in self._site.repairs.values())
-        n_windows = max(self._n_front_end_windows // n_frames, 2)
-        batch = self._sample(n_windows)
-        with self._teacher.in_precision(self._dtype):
-            labels = self._labels(batch)
-        draws = self._mix.draws_for_repair(n_windows, self._window)
-        pixel_loss, repaired = self._restore(batch, draws, clean_share, self._window, slice(None))
-        with self._showing(repaired), self._student.in_precision(self._dtype):
-            outputs = self._student.outputs(self._mix.as_seen(batch.observations), labels.context)
-        return pixel_loss + _POLICY_WEIGHT * self._loss.disagreement(labels, outputs).mean()
-
-    def _restore(
-        self, batch: Batch, draws: list[th.Tensor], clean_share: float, window: int, frames: slice
-    ) -> tuple[th.Tensor, dict[str, th.Tensor]]:
-        """The error in some frames of each stack, where objects count as much as the background, and the repaired images."""
-        raw, masks, _ = batch
-        wanted, backgrounds = self._mix.labels(raw, draws, masks)
-        is_clean = (th.rand(count_rows(raw) // window, 1, 1, 1, 1) < clean_share / 2).repeat_interleave(window, 0)
-        changed = self._front_end_inputs(self._mix.augmenter(raw, draws, masks))
-        wanted = self._front_end_inputs(wanted)
-        loss, images = th.zeros((), device=self._device), {}
-        for key, repair in self._site.repairs.items():
-            if key not in backgrounds:  # The teacher came with this front end, for an image that has no colour.
-                continue
-            target = repair.colors(wanted[key])[:, frames]
-            source = th.where(to_device(is_clean, self._device), target, repair.colors(changed[key])[:, frames])
-            objects = self._site.cropped(key, 1 - backgrounds[key][:, frames, 0].float())[:, :, None]
-            with th.no_grad():
-                pose = repair.pose(source)
-            if pose is not None:
-                source, target, objects = (repair.moved_back(x, pose) for x in (source, target, objects))
-                unseen = 1 - repair.moved_back(th.ones_like(objects), pose)
-                # It learns to paint in the scenery that the moved camera does not see.
-                target = target + unseen * repair.colors(self._front_end_inputs(raw)[key])[:, frames]
-            with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
-                colors = repair.repair(source).float()
-            weights = 1 + objects / objects.mean().clamp(min=0.05)
-            loss = loss + (weights * F.smooth_l1_loss(colors, target, reduction="none", beta=0.2)).mean()
-            if frames == slice(None):
-                images[key] = repair.with_colors(changed[key], colors.clamp(0, 1), pose)
-        return loss, images
-
-    @contextmanager
-    def _showing(self, images: dict[str, th.Tensor]) -> Iterator[None]:
-        """In this block, the front end gives those images, and the policy behind it gets no gradient."""
+        """Train it on whole stacks, also so that the frozen policy sees in them what it sees in the clean ones."""
+        lesson = self._draw(self._n_stacks, clean_share)
+        # The policy costs most if the frames are large, so it then gets only some of them.
+        guided = lesson.rows(th.arange(self._mix.fewer_if_large(self._n_stacks) * self._window, device=self._device))
+        loss, images, clean = th.zeros((), device=self._device), {}, self._site.inputs(guided.clean)
+        for key, example in lesson.examples.items():
+            pixel_loss, colors = self._restore(key, example)
+            loss = loss + pixel_loss
+            images[key] = self._site.repairs[key].with_colors(clean[key], F.hardtanh(colors[: len(clean[key])], 0, 1))
         self._set_modes()
-        with self._site.showing(images), ExitStack() as stack:
-            for weights in self._student.network.parameters():
-                stack.callback(weights.requires_grad_, weights.requires_grad)
-                weights.requires_grad_(False)
-            yield
+        return loss + self._guidance(guided.clean, guided.context, images)
+
+    def _draw(self, n_windows: int, clean_share: float) -> _Lesson:
+        """Some windows of the present lesson, or of a new one."""
+        n_made = _BATCHES_AT_ONCE * self._n_stacks
+        if self._n_lesson_updates % _UPDATES_PER_LESSON == 0:
+            raw, masks, _ = batch = self._sample(n_made)
+            examples = make_examples(self._site, self._mix, raw, masks, self._window, clean_share / 2, self._dtype)
+            self._lesson = _Lesson(self._mix.as_seen(raw), self._context(batch), examples)
+        self._n_lesson_updates += 1
+        rows = th.randperm(n_made)[:n_windows, None] * self._window + th.arange(self._window)
+        return self._lesson.rows(to_device(rows.flatten(), self._device))
+
+    def _restore(self, key: str, example: Example) -> tuple[th.Tensor, th.Tensor]:
+        """The loss of the repaired colours, and those."""
+        with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
+            colors = self._site.repairs[key].repair(example.given).float()
+        squares = example.weights * F.mse_loss(colors, example.wanted, reduction="none")
+        return mean_root(squares.mean((2, 3, 4)), _PIXEL_FLOOR), colors
+
+    @cached_property
+    def _guidance(self) -> Guidance:
+        usual = self._mix.as_seen(self._usual.observations)
+        return Guidance(self._student, self._loss, self._dtype, usual, self._context(self._usual))
 
     def _set_modes(self) -> None:
         """Eval mode, as normalisation layers must act as they will afterwards. cuDNN differentiates no LSTM in it."""
@@ -141,15 +146,21 @@ class Updates:
     def _n_front_end_windows(self) -> int:
         return self._mix.fewer_if_large(self._n_windows // 2)
 
+    @property
+    def _n_stacks(self) -> int:
+        """As many windows as have the frames of a batch."""
+        n_frames = max(repair.shape.n_frames for repair in self._site.repairs.values())
+        return max(self._n_front_end_windows // n_frames, 2)
+
     def _sample(self, n_windows: int) -> Batch:
         observations, masks, labels = self._source.sample(n_windows, self._window)
         return Batch(to_tensors(observations, self._device), to_tensors(dict(masks), self._device), labels)
+
+    def _context(self, batch: Batch) -> Context:
+        return Context(window=self._window) if batch.labels is None else batch.labels.context
 
     def _labels(self, batch: Batch) -> Outputs:
         if batch.labels is not None:
             return batch.labels
         with th.no_grad():
-            return self._teacher.outputs(self._mix.as_seen(batch.observations), Context(window=self._window))
-
-    def _front_end_inputs(self, raw: Any) -> dict[str, th.Tensor]:
-        return self._site.inputs(self._mix.as_seen(raw))
+            return self._teacher.outputs(self._mix.as_seen(batch.observations), self._context(batch))
