@@ -30,11 +30,14 @@ def upgrade_checkpoint(
     :param defaults: What that call would have as its ``augmentation`` and ``n_states``, had it left them out
     :param teacher: The network of that call's teacher
     """
-    if content["format"] < 4 and content["identity"].get("front_end") == "True":
+    has_front_end = content["identity"].get("front_end") == "True"
+    if content["format"] < 4 and has_front_end:
         best = content["state"].get("best")
         for weights in [content["policy"], *([best[1]] if best else [])]:
             _clear_thresholds(weights)
-    if content["format"] >= 3:  # A front end renames the weights of formats 1 to 4 as it loads them.
+    if content["format"] in (3, 4) and has_front_end:  # Its weights get today's names as they are loaded.
+        _forget_stages(content)
+    if content["format"] >= 3:
         return content
     content["identity"] = _upgrade_identity(content["identity"], identity, settings_as_text(defaults))
     if content["identity"] != identity:  # The caller refuses it, and says why.

@@ -8,9 +8,10 @@ from torch import nn
 
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.devices import is_exported, is_traced
-from sb3_visgen.migrations.first_painter import FirstPainter, move_weights_to_painter, upgrade_repair
+from sb3_visgen.migrations.front_ends import move_weights_to_painter, upgrade_repair
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
+from sb3_visgen.robust.first_painter import FirstPainter
 from sb3_visgen.robust.painter import Painter
 
 # That of a new front end

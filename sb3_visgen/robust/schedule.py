@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch as th
@@ -120,6 +121,13 @@ class Progress:
     best: tuple[tuple[Any, ...], dict[str, th.Tensor]] | None = None
 
 
+def _in_whole_updates(stages: list[Stage], n_updates: int) -> list[Stage]:
+    """The same stages, with lengths that are whole updates and still add up to all of them."""
+    ends = [round(n_updates * end) for end in accumulate(stage.length for stage in stages)]
+    lengths = [max(end - start, 1) / n_updates for start, end in pairwise([0, *ends])]
+    return [stage._replace(length=length) for stage, length in zip(stages, lengths, strict=True)]
+
+
 class Schedule:
     """
     :param gradient_steps: The updates of the main stages, or None for as many as the time allows
@@ -128,7 +136,7 @@ class Schedule:
 
     def __init__(self, recipe: Recipe, gradient_steps: int | None, time_budget: float | None, has_check: bool) -> None:
         self._gradient_steps, self.time_budget = gradient_steps or math.inf, time_budget or math.inf
-        *first, last = recipe.main
+        *first, last = recipe.main if gradient_steps is None else _in_whole_updates(recipe.main, gradient_steps)
         self.n_main = len(recipe.main)
         self.stages = [*first, last, *recipe.extra] if has_check else [*first, last._replace(filled=1.0)]
         self.max_check_seconds = _MAX_CHECK_SHARE * self.time_budget

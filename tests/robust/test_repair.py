@@ -13,7 +13,7 @@ STACK = ImageSpec.infer(spaces.Box(0, 255, (9, 16, 16), np.uint8))
 
 def count_frames(repair):
     counts = []
-    repair.stem.register_forward_hook(lambda _, inputs, output: counts.append(len(output)))
+    repair.painter.register_forward_hook(lambda _, inputs, output: counts.append(len(output)))
     return counts
 
 

@@ -1,17 +1,12 @@
 """The network of the front ends that version 0.1.0 trained. Their weights fit no other."""
 
-from typing import Any
-
 import torch as th
 import torch.nn.functional as F
 from torch import nn
 
-# They belonged to the front end itself, and now belong to its `painter`.
-_LAYERS = ("stem", "down", "context", "summary", "up", "out")
-
 
 class FirstPainter(nn.Module):
-    """Has the methods of ``robust.painter.Painter``."""
+    """Has the methods of ``Painter``."""
 
     def __init__(self, n_colors: int, height: int, width: int) -> None:
         super().__init__()
@@ -39,25 +34,3 @@ class FirstPainter(nn.Module):
             coarse = coarse + change.relu()
         out = F.pixel_shuffle(self.out((fine + self.up(coarse)).relu_()).contiguous(), 2)[:, :, :height, :width]
         return th.addcmul(frames, out[:, :1].sigmoid(), out[:, 1:] - frames)
-
-
-def move_weights_to_painter(weights: dict[str, Any], prefix: str) -> None:
-    """Rename those of the front end with that prefix, in place."""
-    for key in list(weights):
-        name = key.removeprefix(prefix)
-        if key.startswith(prefix) and name.split(".")[0] in (*_LAYERS, "place"):
-            weights[f"{prefix}painter.{name}"] = weights.pop(key)
-
-
-def upgrade_repair(state: dict[str, Any]) -> dict[str, Any]:
-    """The state of a front end that was pickled whole. With no threshold, it repairs every frame, as it did."""
-    modules, parameters = state["_modules"], state["_parameters"]
-    if "painter" in modules:
-        return state
-    painter = object.__new__(FirstPainter)
-    nn.Module.__init__(painter)
-    painter.place = parameters.pop("place")
-    for name in _LAYERS:
-        setattr(painter, name, modules.pop(name))
-    buffers = {"familiar_change": None, "unfamiliar_limits": None} | state["_buffers"]
-    return state | {"_modules": {"painter": painter} | modules, "_buffers": buffers}
