@@ -21,16 +21,17 @@ class Objects(NamedTuple):
     centres: th.Tensor
     radii: th.Tensor
     colors: th.Tensor
+    shading: th.Tensor  # How much darker the foot is than the top
 
 
 class Clutter(Augmentation):
     """
-    Paint up to three small ellipses and boxes of random colours, which stay in place through a stack.
+    Paint up to three small ellipses and boxes of random colours and shading, which stay in place through a stack.
 
     :param strength: At 1, they are 3% to 16% of the image's shorter side wide.
     """
 
-    n_draws = 9 * _MAX_OBJECTS
+    n_draws = 10 * _MAX_OBJECTS
 
     def __init__(
         self, strength: float = 1.0, p: float = 1.0, frame_channels: int = 3, rng: np.random.Generator | None = None
@@ -39,20 +40,24 @@ class Clutter(Augmentation):
         self.strength = as_number("strength", strength)
 
     def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Objects:
-        shown, box, places, sizes, colors = draws.unflatten(1, (_MAX_OBJECTS, 9)).split([1, 1, 2, 2, 3], dim=2)
+        shown, box, places, sizes, colors, shading = draws.unflatten(1, (_MAX_OBJECTS, 10)).split([1, 1, 2, 2, 3, 1], dim=2)
         height, width = x.shape[3:]
         radii = self.strength * min(height, width) * (_MIN_RADIUS + (_MAX_RADIUS - _MIN_RADIUS) * sizes)
         centres = th.stack([height * places[..., 0], width * places[..., 1]], dim=2)
-        return Objects(shown[..., 0] < 0.7, box[..., 0] < 0.5, centres, radii, colors[..., : x.shape[2]].to(x.dtype))
+        return Objects(
+            shown[..., 0] < 0.7, box[..., 0] < 0.5, centres, radii, colors[..., : x.shape[2]], 0.7 * shading[..., 0]
+        )
 
     def transform(self, x: th.Tensor, objects: Objects) -> th.Tensor:
-        squares = []
+        offsets = []
         for axis, length in enumerate(x.shape[3:]):
-            offsets = th.arange(length, device=x.device) + 0.5 - objects.centres[..., axis, None]
-            squares.append((offsets / objects.radii[..., axis, None]).square())
-        down, across = squares[0][..., :, None], squares[1][..., None, :]
+            pixels = th.arange(length, device=x.device) + 0.5 - objects.centres[..., axis, None]
+            offsets.append(pixels / objects.radii[..., axis, None])
+        down, across = offsets[0].square()[..., :, None], offsets[1].square()[..., None, :]
         distance = th.where(objects.is_box[..., None, None], th.maximum(down, across), down + across)
         is_inside = (distance < 1) & objects.is_shown[..., None, None]
+        light = 1 - objects.shading[..., None] * (2 * offsets[0] + 0.5).clamp(0, 1)
+        colors = (objects.colors[..., None] * light[:, :, None]).to(x.dtype)  # For each row of the image
         for index in range(_MAX_OBJECTS):
-            x = th.where(is_inside[:, index, None, None], objects.colors[:, None, index, :, None, None], x)
+            x = th.where(is_inside[:, index, None, None], colors[:, None, index, :, :, None], x)
         return x

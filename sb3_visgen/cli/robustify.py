@@ -21,7 +21,7 @@ _NUMBERS = {
     "seed": int,
 }
 _HELP = {
-    "gradient_steps": "default: 4000, or 10000 with --no-front-end, or 1000 to fit a robust agent to --footage, or as many as "
+    "gradient_steps": "default: 3000, or 10000 with --no-front-end, or 1000 to fit a robust agent to --footage, or as many as "
     "--time-budget allows",
     "n_states": "observations to keep (default: 6000, or 20000 with --no-front-end)",
     "time_budget": "seconds for the whole command's work",

@@ -18,6 +18,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 _USUAL_PIXELS = 96 * 96
 # Of the samples that a step of the camera would move, a repair gets this share moved.
 _MOVED_SHARE = 0.25
+_ALONE_SHARE = 0.3
 
 
 def suits_alignment(spec: ObservationSpec) -> bool:
@@ -73,11 +74,22 @@ class Mix:
         return max(int(n * min(_USUAL_PIXELS / pixels, 1)), 1)
 
     def draws_for_repair(self, n: int, repeat: int = 1) -> list[th.Tensor]:
-        """As the augmenter's, with fewer moves of the camera. A frame that was moved back is blurred, and teaches less."""
+        """
+        As the augmenter's, with two differences. The first draw of a step decides whether a sample gets it.
+
+        The camera moves less often, as a frame that was moved back is blurred, and teaches less. And some samples get just
+        one of the other steps that are left to chance. A place often differs in one way alone, which chance seldom gives.
+        """
         draws = self.augmenter.sample(n, repeat)
         for step, step_draws in zip(self.augmenter.augmentations, draws, strict=True):
             if isinstance(step, Camera) and self.can_align:
                 step_draws[:, 0] /= _MOVED_SHARE
+        lots = th.rand(n).repeat_interleave(repeat) / _ALONE_SHARE
+        for _, image, image_draws in self.augmenter.by_image(draws):
+            optional = [x for step, x in zip(image.steps, image_draws, strict=True) if 0 < step.p < 1 and not step.geometric]
+            for index, step_draws in enumerate(optional):
+                step_draws[lots < 1, 0] = 1
+                step_draws[(lots * len(optional)).floor() == index, 0] = 0
         return draws
 
     def as_seen(self, raw: Any) -> Any:

@@ -168,10 +168,10 @@ def test_an_alignment_learns_the_place_even_if_nothing_moves_there():
 @pytest.mark.parametrize(
     ("make", "footage", "n_updates"),
     [
-        (Net, FOOTAGE, 4000),
-        (lambda: with_front_end(Net(), align=True), None, 4000),
+        (Net, FOOTAGE, 3000),
+        (lambda: with_front_end(Net(), align=True), None, 3000),
         (lambda: with_front_end(Net(), align=True), FOOTAGE, 1000),
-        (lambda: with_front_end(Net()), FOOTAGE, 4000),
+        (lambda: with_front_end(Net()), FOOTAGE, 3000),
     ],
     ids=["no front end", "no footage", "going on", "a new alignment"],
 )
