@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mpg", ".mpe
 _NOTE_SUFFIXES = ("", ".txt", ".md", ".json", ".csv", ".xml", ".yml", ".yaml", ".db", ".ini", ".aae", ".xmp")
 
 
-def _natural_order(path: Path) -> list[tuple[str, int]]:
-    return [(text, int(number or 0)) for text, number in re.findall(r"(\D*)(\d*)", path.as_posix())]
+def _natural_order(path: Path) -> list[tuple[str, Decimal]]:
+    """A point parts two numbers, except in the seconds of ``time.time()``."""
+    return [(text, Decimal(number or 0)) for text, number in re.findall(r"(\D*)(\d{9,}\.\d+|\d*)", path.as_posix())]
 
 
 def list_files(folder: str | os.PathLike, suffixes: tuple[str, ...]) -> list[Path]:

@@ -100,3 +100,12 @@ def test_a_tiff_of_no_known_range_is_refused(value, tmp_path):
     Image.fromarray(np.array([[0.5, value]], np.float32)).save(tmp_path / "scan.tif")
     with pytest.raises(OSError, match=r"scan.tif: its values"):
         read_photo(tmp_path / "scan.tif", 8)
+
+
+@pytest.mark.parametrize(
+    "ordered", [["1700000000.15.png", "1700000000.2.png", "1700000001.0.png"], ["take1.2.png", "take1.15.png", "take2.1.png"]]
+)
+def test_only_seconds_since_1970_are_ordered_as_decimals(ordered, tmp_path):
+    for name in ordered:
+        (tmp_path / name).touch()
+    assert names(tmp_path) == ordered
