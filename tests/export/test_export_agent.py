@@ -141,6 +141,17 @@ def test_normalised_stacks_of_images_come_as_bytes(run, tmp_path):
         np.testing.assert_allclose(run(tmp_path / "agent.pt", {"observation": obs})[0], expected, atol=1e-4)
 
 
+def test_a_rule_of_one_s_own_is_not_exported_as_the_stock_one(tmp_path):
+    class Centred(VecNormalize):
+        def _normalize_obs(self, obs, obs_rms):
+            return obs - obs_rms.mean
+
+    model = decisive(PPO("MlpPolicy", Centred(noise_envs(observation_space=VECTOR, action_space=ACTIONS))))
+    with pytest.raises(ValueError, match="Centred normalises observations in its own way"):
+        export_agent(model, tmp_path / "agent.pt")
+    assert export_agent(model, tmp_path / "agent.pt", vec_normalize="none").difference < 1e-4
+
+
 def test_a_sensor_that_hardly_varies_keeps_its_precision(tmp_path):
     env = VecNormalize(noise_envs(observation_space=VECTOR, action_space=ACTIONS))
     env.obs_rms.mean[:], env.obs_rms.var[:] = 100.1, 1e-10
