@@ -85,6 +85,8 @@ class FrameRepair(nn.Module):
     def repair(self, colors: th.Tensor) -> th.Tensor:
         """The network itself, on each frame of a stack. Its result may leave [0, 1]."""
         frames = colors.reshape(-1, self.n_colors, *self._size)
+        if th.is_autocast_enabled(frames.device.type):  # Autocast covers the layers, but not the mixing of their results.
+            frames = frames.to(th.get_autocast_dtype(frames.device.type))
         return self.painter(frames).reshape(-1, *colors.shape[1:])  # `unflatten` would fix the batch size in ONNX.
 
     def repaired(self, colors: th.Tensor) -> th.Tensor:

@@ -69,3 +69,10 @@ def test_a_moved_stack_is_put_back_and_one_that_has_hardly_moved_is_untouched(ke
     th.testing.assert_close(shown[1, :, :, :14], stacks[1, :, :, :14], atol=1e-5, rtol=0)
     # Front ends of the first release keep no frame as it is, and make every move.
     assert [th.equal(*pair) for pair in zip(shown, given, strict=True)] == [True, False, keep_familiar, keep_familiar]
+
+
+def test_it_gives_about_the_same_under_autocast():
+    repair, stacks = FrameRepair(STACK, scaled=True), th.rand(2, 9, 16, 16)
+    with th.autocast("cpu", th.bfloat16):
+        rough = repair(stacks)
+    th.testing.assert_close(rough.float(), repair(stacks), atol=0.03, rtol=0)

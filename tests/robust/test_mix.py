@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.robust.mix import Mix
+
+CAMERA = spaces.Box(0, 255, (3, 32, 32), np.uint8)
+
+
+def test_three_in_ten_samples_of_each_camera_get_one_change_alone_and_keep_those_that_are_certain():
+    th.manual_seed(0)
+    steps = [{"inversion": {"p": 0.999}}, {"blur": {"p": 0.999}}, {"noise": {"p": 0.999}}, "lighting"]
+    mix = Mix(ObservationSpec.infer(spaces.Dict(front=CAMERA, wrist=CAMERA)), steps, 0, th.device("cpu"))
+    cameras = mix.augmenter.by_image(mix.draws_for_repair(4000, repeat=2))
+    assert len(cameras) == 2
+    for _, image, draws in cameras:
+        gets = th.stack([x[:, 0] < step.p for step, x in zip(image.steps, draws, strict=True)], dim=1)
+        assert gets[:, 3].all() and th.equal(gets[::2], gets[1::2])
+        is_alone = gets[:, :3].sum(1, keepdim=True) == 1
+        assert (gets[:, :3] & is_alone).float().mean(0).tolist() == pytest.approx([0.1] * 3, abs=0.015)
