@@ -55,7 +55,7 @@ def to_dtype(values: np.ndarray, dtype: Any) -> np.ndarray:
     return values.astype(dtype)
 
 
-def take_rows(batch: Any, index: int | list[int] | slice) -> Any:
+def take_rows(batch: Any, index: int | list[int] | slice | th.Tensor) -> Any:
     return map_entries(lambda value: value[index], batch)
 
 

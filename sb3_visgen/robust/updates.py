@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from sb3_visgen.devices import to_device
-from sb3_visgen.observations.entries import count_rows, map_entries, to_tensors
+from sb3_visgen.observations.entries import count_rows, take_rows, to_tensors
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.alignment import apply_pose
 from sb3_visgen.robust.examples import Example, make_examples
@@ -21,7 +21,7 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 
 # The observations from which the losses take their scales, and a front end its scenery
 _N_USUAL = 256
-# Examples are made for so many batches at once, and last for so many updates. That costs a third of new ones for each.
+# Examples are made for so many batches at once, and last for so many updates, as making them costs much.
 _BATCHES_AT_ONCE, _UPDATES_PER_LESSON = 4, 8
 # A mean squared error of the pixels below this hardly matters.
 _PIXEL_FLOOR = 2e-5
@@ -37,9 +37,8 @@ class _Lesson(NamedTuple):
     def rows(self, index: th.Tensor) -> "_Lesson":
         columns = {name: column[index] for name, column in to_columns(Outputs(context=self.context)).items()}
         examples = {key: Example(*(x[index] for x in example)) for key, example in self.examples.items()}
-        return _Lesson(
-            map_entries(lambda x: x[index], self.clean), from_columns(columns, self.context.window).context, examples
-        )
+        context = from_columns(columns, self.context.window).context
+        return _Lesson(take_rows(self.clean, index), context, examples)
 
 
 class Updates:
