@@ -4,6 +4,7 @@ import os
 import pickle
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -33,13 +34,22 @@ def standardizations(normalize: VecNormalize | None, space: spaces.Space) -> dic
     return found
 
 
+def require_stock_rule(normalize: VecNormalize | None, consequence: str) -> None:
+    """Raise if it is of a subclass for which :func:`standardizations` would be wrong."""
+    if normalize is None or not normalize.norm_obs:
+        return
+    kind = type(normalize)
+    if (kind.normalize_obs, kind._normalize_obs) != (VecNormalize.normalize_obs, VecNormalize._normalize_obs):
+        raise ValueError(f"{kind.__name__} normalises observations in its own way, {consequence}")
+
+
 def keep_statistics(model: Any, normalize: VecNormalize | None) -> None:
     """They are saved with the model, which still loads without this package."""
     if normalize is not None and (normalize.norm_obs or _seems_normalized(model)):
         # A VecNormalize that was loaded without an env lacks what its pickling deletes. So it is also kept as bytes.
         whole = copy_wrapper(normalize)
         vars(whole).update(class_attributes={}, returns=None)
-        vars(model)["vec_normalize_statistics"] = model.start_time, pickle.dumps(whole)
+        vars(model)["vec_normalize_statistics"] = model.start_time, cloudpickle.dumps(whole)
 
 
 def kept_statistics(model: Any) -> VecNormalize | None:

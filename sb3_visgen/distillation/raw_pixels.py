@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_visgen.adapters.statistics import require_stock_rule
 from sb3_visgen.observations.entries import from_entries, space_entries, to_dtype, to_entries
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import patch
@@ -17,6 +18,8 @@ class RawPixels:
     def __init__(self, venv: VecEnv, spec: ObservationSpec) -> None:
         self._normalize, self._spec = unwrap_vec_normalize(venv), spec
         self._images = {key: terms for key, terms in spec.standardized.items() if key in spec.images}
+        if self._images:
+            require_stock_rule(self._normalize, "so its images cannot be turned back into pixels and augmented.")
 
     def unclipped(self) -> AbstractContextManager[None]:
         return patch(self._normalize, "clip_obs", np.inf) if self._images else nullcontext()

@@ -9,7 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import nn
 
-from sb3_visgen.adapters.statistics import NO_STATISTICS, Normalization, find_statistics, standardizations
+from sb3_visgen.adapters.statistics import NO_STATISTICS, Normalization, find_statistics, require_stock_rule, standardizations
 from sb3_visgen.envs.vec_layers import layers
 from sb3_visgen.observations.entries import ONLY_KEY, space_entries, space_shapes, to_entries
 from sb3_visgen.observations.image import MAX_RANGE
@@ -73,12 +73,11 @@ def observation_statistics(model: Any, given: Normalization) -> VecNormalize | N
     statistics = find_statistics(model, given)
     if statistics is None or not statistics.norm_obs:
         return None
-    kind = type(statistics)
-    if (kind.normalize_obs, kind._normalize_obs) != (VecNormalize.normalize_obs, VecNormalize._normalize_obs):
-        raise ValueError(
-            f"{kind.__name__} normalises observations in its own way, which cannot be exported. Pass "
-            f"`vec_normalize={NO_STATISTICS!r}`, and normalise them yourself before you call the exported file."
-        )
+    require_stock_rule(
+        statistics,
+        f"which cannot be exported. Pass `vec_normalize={NO_STATISTICS!r}`, and normalise them yourself before you call the "
+        "exported file.",
+    )
     shapes, wanted = space_shapes(statistics.observation_space), space_shapes(model.observation_space)
     if any(shapes[key] != wanted.get(key) for key in to_entries(statistics.obs_rms)):
         raise ValueError(

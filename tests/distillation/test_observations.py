@@ -138,6 +138,21 @@ def test_the_copy_of_a_loaded_agent_keeps_its_statistics_until_it_learns(given_a
     assert kept_statistics(DQN.load(tmp_path / "copy", venv).learn(10)) is None
 
 
+def test_a_rule_of_one_s_own_is_refused_only_where_it_would_have_to_be_repeated():
+    class Centred(VecNormalize):
+        def _normalize_obs(self, obs, obs_rms):
+            return obs - obs_rms.mean
+
+    space = spaces.Dict(image=IMAGE, joints=spaces.Box(-1, 1, (3,)))
+    joints, all_entries = (Centred(DummyVecEnv([lambda: NoiseEnv(space)]), norm_obs_keys=keys) for keys in (["joints"], None))
+    model = agent(joints).learn(10)
+    assert robustify(model, joints, **QUICK).distilled_on
+    with pytest.raises(ValueError, match=r"Centred normalises .* recorded observations"):
+        robustify(model, {key: np.stack([box.sample() for _ in range(20)]) for key, box in space.items()}, **QUICK)
+    with pytest.raises(ValueError, match=r"Centred normalises .* back into pixels"):
+        robustify(agent(all_entries).learn(10), all_entries, **QUICK)
+
+
 def test_under_vec_normalize_a_front_end_does_not_clip_float_images():
     venv = VecNormalize(DummyVecEnv([lambda: NoiseEnv(spaces.Box(0, 1, IMAGE.shape))]), clip_obs=5)
     (repair,) = robustify(agent(venv).learn(10), venv, front_end=True, **QUICK).policy.features_extractor.front_ends

@@ -6,6 +6,7 @@ from typing import Any
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_visgen.adapters.specs import before_standardization, model_spec
+from sb3_visgen.adapters.statistics import require_stock_rule
 from sb3_visgen.distillation.agents import sb3_model
 from sb3_visgen.distillation.recorded.fitting import fit_episodes
 from sb3_visgen.distillation.recorded.inference import infer_spec
@@ -27,6 +28,7 @@ def _standardized_shapes(statistics: VecNormalize | None) -> dict[str, tuple[int
 
 def _check_statistics(statistics: VecNormalize | None, space: Any) -> None:
     """They are those of the agent's entries, or of the frames that it stacks."""
+    require_stock_rule(statistics, "which cannot be repeated for recorded observations.")
     shapes, wanted = _standardized_shapes(statistics), space_shapes(space)
     for key, shape in shapes.items():
         own = wanted.get(key) or ()
