@@ -64,9 +64,12 @@ class _ImageAugmenter(nn.Module):
             self.check(images)
             self._n_checked += 1
         x = self.to_unit(images)
+        self.observe(x)
+        return self.from_unit(apply_in_turn(self.steps, x, draws, self.mask(x, segmentation)))
+
+    def observe(self, x: th.Tensor) -> None:
         for part in parts_of(self.steps):
             part.observe(x)
-        return self.from_unit(apply_in_turn(self.steps, x, draws, self.mask(x, segmentation)))
 
     def _for_acting(self, images: th.Tensor) -> th.Tensor:
         x = self.to_unit(images)

@@ -75,6 +75,7 @@ def _scenery(usual: Any, agreement: Any, n_observed: int) -> Any:
     """A ``Background`` kept these statistics itself."""
     scenery = object.__new__(resolve("augmentations.scenery.Scenery"))
     vars(scenery).update(_usual=usual.clone(), _agreement=agreement.clone(), _n_observed=usual.new_tensor(n_observed))
+    scenery._tolerance = usual.new_tensor(0.01)
     return scenery
 
 

@@ -12,6 +12,7 @@ from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.compose import AugmentationSpec, parts_of
 from sb3_visgen.augmentations.labels import ImageLabels
 from sb3_visgen.augmentations.mixes import Against, choose_mix
+from sb3_visgen.augmentations.scenery import MEMORY, OBSERVED_ROWS
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
 
@@ -72,6 +73,13 @@ class Mix:
         """The number of observations that cost as much as ``n`` of the usual size, and at least one."""
         pixels = max((image.height * image.width for image in self.spec.images.values()), default=1)
         return max(int(n * min(_USUAL_PIXELS / pixels, 1)), 1)
+
+    def learn_scenery(self, raw: Any) -> None:
+        """Let the augmentations find what stands still in these observations, which would else take many batches."""
+        for key, image, _ in self.augmenter.by_image():
+            x = image.to_unit(to_entries(raw)[key])
+            for rows in (th.arange(MEMORY, device=x.device) % len(x)).split(OBSERVED_ROWS):
+                image.observe(x[rows])
 
     def draws_for_repair(self, n: int, repeat: int = 1) -> list[th.Tensor]:
         """
