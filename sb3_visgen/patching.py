@@ -1,6 +1,6 @@
 """Change an object for the length of one ``with`` block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,3 +31,16 @@ def eval_mode(module: nn.Module) -> Iterator[None]:
     finally:
         for submodule in training:
             submodule.training = True
+
+
+@contextmanager
+def frozen(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
+    """What is computed in this block gives these weights no gradient."""
+    learning = [weights for weights in parameters if weights.requires_grad]
+    for weights in learning:
+        weights.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weights in learning:
+            weights.requires_grad_(True)

@@ -42,11 +42,11 @@ class Blur(_Graded):
 
 def blurred(x: th.Tensor, deviation: th.Tensor) -> th.Tensor:
     """Frames in [0, 1] under a Gaussian whose deviation is in pixels, and above 0."""
-    down, across = (_gaussian_weights(length, deviation).to(x.dtype) for length in x.shape[-2:])
+    down, across = (gaussian_weights(length, deviation).to(x.dtype) for length in x.shape[-2:])
     return (down @ x @ across.mT).clamp(0, 1)
 
 
-def _gaussian_weights(length: int, deviation: th.Tensor) -> th.Tensor:
+def gaussian_weights(length: int, deviation: th.Tensor) -> th.Tensor:
     """For each sample, the matrix that blurs one axis."""
     places = th.arange(length, device=deviation.device)
     distances = (places[:, None] - places) / deviation

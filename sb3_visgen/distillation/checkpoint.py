@@ -49,7 +49,7 @@ def stored_parts(save_path: Path) -> StoredParts | None:
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
         content = _load(save_path.with_suffix(_SUFFIX))
         parts = {part for key in content["policy"] for part in key.split(".")}
-        version = REPAIR_VERSION if "overview" in parts else 1
+        version = REPAIR_VERSION if "sharpener" in parts else 2 if "overview" in parts else 1
         return StoredParts(content["identity"]["front_end"] == "True", "alignment" in parts, version)
     return None
 

@@ -28,4 +28,4 @@ def upgrade_repair(state: dict[str, Any]) -> dict[str, Any]:
     for name in _LAYERS:
         setattr(painter, name, modules.pop(name))
     buffers = {"familiar_change": None, "unfamiliar_limits": None} | state["_buffers"]
-    return state | {"_modules": {"painter": painter} | modules, "_buffers": buffers}
+    return state | {"_modules": {"painter": painter, "sharpener": nn.Identity()} | modules, "_buffers": buffers}

@@ -8,6 +8,7 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.observations.entries import count_rows
+from sb3_visgen.patching import frozen
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.loss import ImitationLoss, mean_root
@@ -60,12 +61,9 @@ class Guidance:
     def _read(self, frames: AbstractContextManager[None], clean: Any, context: Context) -> tuple[Outputs, list[th.Tensor]]:
         """The policy's outputs and features while it is shown those frames. Its weights get no gradient."""
         inputs: list[th.Tensor] = []
-        with frames, self._agent.in_precision(self._dtype), ExitStack() as stack:
+        with frames, self._agent.in_precision(self._dtype), frozen(self._agent.network.parameters()), ExitStack() as stack:
             for layer in self._layers:
                 stack.enter_context(layer.register_forward_pre_hook(lambda _, args: inputs.extend(args)))
-            for weights in self._agent.network.parameters():
-                stack.callback(weights.requires_grad_, weights.requires_grad)
-                weights.requires_grad_(False)
             outputs = self._agent.outputs(clean, context)
         n_rows = count_rows(clean)
         return outputs, [x.float().reshape(n_rows if len(x) % n_rows == 0 else 1, -1) for x in inputs]

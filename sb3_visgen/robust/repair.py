@@ -13,10 +13,10 @@ from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 from sb3_visgen.robust.first_painter import FirstPainter
 from sb3_visgen.robust.painter import Painter
+from sb3_visgen.robust.sharpener import Sharpener
 
-# That of a new front end
-REPAIR_VERSION = 2
-_PAINTERS: dict[int, type[Painter | FirstPainter]] = {1: FirstPainter, REPAIR_VERSION: Painter}
+# That of a new front end. The first has another painter, and only the third has a sharpener.
+REPAIR_VERSION = 3
 _PATCHES_PER_SIDE = 8
 
 
@@ -45,7 +45,8 @@ class FrameRepair(nn.Module):
         self._n_frames, self._size = shape.n_frames, (shape.height, shape.width)
         self.n_colors = n = shape.n_colors
         self.low, self.high = shape.color_range(scaled) if shape.black_and_white() else (0.0, 1.0)
-        self.painter = _PAINTERS[version](n, *self._size)
+        self.painter = (FirstPainter if version == 1 else Painter)(n, *self._size)
+        self.sharpener = Sharpener(*self._size) if version == REPAIR_VERSION else nn.Identity()
         self.alignment = FrameAlignment(n, *self._size) if align else None
         self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
@@ -84,7 +85,7 @@ class FrameRepair(nn.Module):
 
     def repair(self, colors: th.Tensor) -> th.Tensor:
         """The network itself, on each frame of a stack. Its result may leave [0, 1]."""
-        frames = colors.reshape(-1, self.n_colors, *self._size)
+        frames = self.sharpener(colors.reshape(-1, self.n_colors, *self._size))
         if th.is_autocast_enabled(frames.device.type):  # Autocast covers the layers, but not the mixing of their results.
             frames = frames.to(th.get_autocast_dtype(frames.device.type))
         return self.painter(frames).reshape(-1, *colors.shape[1:])  # `unflatten` would fix the batch size in ONNX.

@@ -9,6 +9,7 @@ from torch import nn
 
 from sb3_visgen.devices import to_device
 from sb3_visgen.observations.entries import count_rows, take_rows, to_tensors
+from sb3_visgen.patching import frozen
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.alignment import apply_pose
 from sb3_visgen.robust.examples import Example, make_examples
@@ -23,6 +24,8 @@ from sb3_visgen.robust.sources import Batch, FrameSource
 _N_USUAL = 256
 # Examples are made for so many batches at once, and last for so many updates, as making them costs much.
 _BATCHES_AT_ONCE, _UPDATES_PER_LESSON = 4, 8
+# The sharpener has few weights, but their gradient makes an update a third slower. So it learns in one of so many.
+_UPDATES_PER_SHARPENING = 4
 # A mean squared error of the pixels below this hardly matters.
 _PIXEL_FLOOR = 2e-5
 
@@ -58,6 +61,7 @@ class Updates:
         self._loss = ImitationLoss(self._labels(self._usual), student.action_bounds(), student.squashes_actions)
         self._n_lesson_updates = 0
         if student.front_end is not None:
+            mix.learn_scenery(self._usual.observations)
             student.front_end.learn_scenery(mix.as_seen(self._usual.observations))
 
     def imitate(self, clean_share: float) -> th.Tensor:
@@ -121,8 +125,13 @@ class Updates:
 
     def _restore(self, key: str, example: Example) -> tuple[th.Tensor, th.Tensor]:
         """The loss of the repaired colours, and those."""
-        with th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16):
-            colors = self._site.repairs[key].repair(example.given).float()
+        repair = self._site.repairs[key]
+        rests = self._n_lesson_updates % _UPDATES_PER_SHARPENING != 1
+        with (
+            frozen(repair.sharpener.parameters() if rests else ()),
+            th.autocast(self._device.type, th.bfloat16, enabled=self._dtype == th.bfloat16),
+        ):
+            colors = repair.repair(example.given).float()
         squares = example.weights * F.mse_loss(colors, example.wanted, reduction="none")
         return mean_root(squares.mean((2, 3, 4)), _PIXEL_FLOOR), colors
 
