@@ -27,7 +27,7 @@ from tests.support.models import Probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core", "ignore:RobustTrainingCallback has had little")
 DEFAULTS = Path(__file__).parent / "fixtures" / "defaults_0_1"
-FORMAT_3, FORMAT_4, FORMAT_5 = (DEFAULTS.with_name(f"robustify_v{number}") for number in (3, 4, 5))
+FORMATS = {number: DEFAULTS.with_name(f"robustify_v{number}") for number in (3, 4, 5, 6)}
 FRONT_END_CALL = dict(front_end=True, augmentation="inversion", n_states=40)
 ENV = "VisGen/Collect-v0"
 
@@ -77,7 +77,7 @@ def unpack(file, folder):
 
 
 def write_checkpoint_fixture(folder):
-    """Write what ``robustify_v5`` holds, in today's format. Rounded weights keep it small."""
+    """Write what ``robustify_v6`` holds, in today's format. Rounded weights keep it small."""
 
     def round_and_stop(variables, _):
         if variables["n_updates"] < 8:
@@ -100,18 +100,16 @@ def write_checkpoint_fixture(folder):
     [
         (DEFAULTS, "plain", {}),
         (DEFAULTS, "front_end", {"front_end": True}),
-        (FORMAT_3, "front_end", FRONT_END_CALL),
-        (FORMAT_4, "front_end", FRONT_END_CALL),
-        (FORMAT_5, "front_end", FRONT_END_CALL),
+        *((folder, "front_end", FRONT_END_CALL) for folder in FORMATS.values()),
     ],
-    ids=["defaults", "defaults with a front end", "format 3", "format 4", "format 5"],
+    ids=["defaults", "defaults with a front end", *(f"format {number}" for number in FORMATS)],
 )
 def test_the_call_that_wrote_a_checkpoint_goes_on_from_it_even_if_stopped_again(folder, name, call, tmp_path):
     unpack(folder / f"{name}.partial.xz", tmp_path)
     with pytest.raises(KeyboardInterrupt):
         robustify_still(tmp_path, first := Watcher(last=9), **call)
     np.testing.assert_array_equal(first.first_weights, np.load(folder / "expected.npz")[name])
-    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 5
+    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 6
 
     robust = robustify_still(tmp_path, second := Watcher(), **call)
     assert (first.updates, second.updates) == ([9], [10]) and [file.name for file in tmp_path.iterdir()] == ["robustify.zip"]

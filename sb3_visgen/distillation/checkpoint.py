@@ -28,7 +28,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=5, settings_key="identity")
+    return Envelope(path, format=6, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -152,9 +152,10 @@ def test_a_preview_shows_the_frame_its_mask_and_changed_versions(options):
     assert len({version.tobytes() for version in versions}) >= 4
 
 
-def test_a_still_scene_of_many_colours_is_learned_from_the_training_frames():
+@pytest.mark.parametrize("noise", [0, 4 / 255])
+def test_a_still_scene_of_many_colours_is_learned_from_the_training_frames(noise):
     def frames():
-        x, places = still.repeat(16, 1, 1, 1), th.randint(24, (16,))
+        x, places = (still + noise * th.randn(16, 3, 24, 24)).clamp(0, 1), th.randint(24, (16,))
         x[range(16), :, 5, places] = 1.0
         return x
 

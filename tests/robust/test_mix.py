@@ -20,3 +20,15 @@ def test_three_in_ten_samples_of_each_camera_get_one_change_alone_and_keep_those
         assert gets[:, 3].all() and th.equal(gets[::2], gets[1::2])
         is_alone = gets[:, :3].sum(1, keepdim=True) == 1
         assert (gets[:, :3] & is_alone).float().mean(0).tolist() == pytest.approx([0.1] * 3, abs=0.015)
+
+
+def test_a_still_scene_is_known_from_the_first_batch_on():
+    th.manual_seed(0)
+    frames = th.randint(200, (1, 3, 32, 32), dtype=th.uint8).repeat(40, 1, 1, 1)
+    shares = []
+    for learns in (False, True):
+        mix = Mix(ObservationSpec.infer(CAMERA), {"background": {"min_share": 0.9}}, 0, th.device("cpu"))
+        if learns:
+            mix.learn_scenery(frames)
+        shares.append(((mix.changed(frames, {}, 40) - frames.float()).abs() > 1).float().mean())
+    assert shares[0] == 0 and shares[1] > 0.4
