@@ -7,6 +7,7 @@ import torch as th
 
 from sb3_visgen.augmentations.background import Background, Search
 from sb3_visgen.augmentations.base import Setting, per_sample
+from sb3_visgen.augmentations.color_cells import cells_of, shade
 from sb3_visgen.augmentations.compose import Compose, OneOf
 from sb3_visgen.augmentations.geometric import Camera, CameraMove
 from sb3_visgen.augmentations.sensor import blurred
@@ -14,17 +15,22 @@ from sb3_visgen.devices import to_device
 
 # The share of samples that show the place. The others keep the agent fit for other places.
 _PLACE_SHARE = 0.8
-# How the task's own objects vary, and how often: if the footage shows them in their known colours, and if it does not
-_OBJECT_CHANGES = [{"recolor": {"p": 0.6}}, {"lighting": {"p": 0.6}}]
-_KNOWN_COLORS_P, _NEW_COLORS_P = 0.2, 0.9
+# How the task's objects vary beyond the colours that the footage shows
+_OBJECT_CHANGES = [{"recolor": {"p": 0.15}}, {"lighting": {"p": 0.25}}]
+# The share of samples whose shadows fall on the backdrop. In the others they count as objects, as grey ones look the same.
+_SHADOW_SHARE = 0.7
+# How far a colour may be from its surface's: the least that a usual background draws
+_RADIUS = 0.12
 
 
 class View(NamedTuple):
     """
     What one camera shows of the place.
 
-    :param backdrops: Its frames without the task's objects, as bytes of (frames, colours, height, width)
-    :param has_known_colors: Whether those objects have the colours of training
+    :param backdrops: Its frames without the task's objects and in the pose of training, as bytes of (frames, colours,
+        height, width)
+    :param usual: The usual picture of training
+    :param recolorings: Guesses at how the colours of those objects have changed, as (guesses, cells of colours, colours)
     :param blur: The deviation in pixels that makes frames of training as blurred as the place's
     :param shift: How far the scene has moved right and down, as shares of the sides
     :param turn: Clockwise, in radians
@@ -33,7 +39,8 @@ class View(NamedTuple):
     """
 
     backdrops: th.Tensor
-    has_known_colors: bool
+    usual: th.Tensor
+    recolorings: th.Tensor
     blur: float
     shift: tuple[float, float] = (0.0, 0.0)
     turn: float = 0.0
@@ -75,35 +82,41 @@ class _PlaceBackground(Background):
         super().__init__()
         self._views, self._key = views, ""
         self.objects = Compose(_OBJECT_CHANGES)
-        self.n_draws += 1 + self.objects.n_draws
+        self.n_draws += 5 + self.objects.n_draws
 
     def _adopt(self, setting: Setting) -> None:
         super()._adopt(setting)
         self._key = setting.key
-        if self._key in self._views:
-            self.objects.p = _KNOWN_COLORS_P if self._views[self._key].has_known_colors else _NEW_COLORS_P
 
     def _find(self, x: th.Tensor, search: Search, mask: th.Tensor | None) -> th.Tensor:
-        surfaces = search.surfaces._replace(takes_several=th.ones_like(search.surfaces.takes_several))
-        return super()._find(x, search._replace(surfaces=surfaces), mask)
+        """All that may be background is, but a surface takes few colours beside its own, as small objects would go with it."""
+        everywhere, radius = th.ones_like(search.takes_scenery), th.full_like(search.surfaces.radius, _RADIUS)
+        surfaces = search.surfaces._replace(radius=radius, takes_several=th.ones_like(search.surfaces.takes_several))
+        return super()._find(x, Search(everywhere, surfaces), mask)
 
     def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
         if self._key not in self._views:
             return images
-        view, sizes = self._views[self._key], [1 + self.objects.n_draws, 1, 1]
-        object_draws, frame, sharpness = draws[:, : sum(sizes)].split(sizes, dim=1)
+        view, sizes = self._views[self._key], [1 + self.objects.n_draws, 1, 1, 1, 1]
+        object_draws, frame, sharpness, guess, shadows = to_device(draws[:, : sum(sizes)], images.device).split(sizes, dim=1)
         weights = self.find(images, draws, mask)
         first = (frame * len(view.backdrops)).long().cpu()
         frames = to_device(view.backdrops[(first + th.arange(weights.shape[1])) % len(view.backdrops)], images.device)
+        light = shade(self._colors(images), to_device(view.usual, images.device)) * per_sample(shadows < _SHADOW_SHARE)
+        light = th.where(weights > 0, 1, light).to(images.dtype)
+
+        def recolor(x: th.Tensor) -> th.Tensor:
+            changes = to_device(view.recolorings, x.device)[per_sample(guess * len(view.recolorings)).long(), cells_of(x)]
+            return (x + changes.squeeze(2).movedim(-1, 2)).clamp(0, 1)
 
         def blur(x: th.Tensor) -> th.Tensor:
             """By more or less than the estimate, which a smooth background can mislead."""
-            return blurred(x, per_sample(to_device(view.blur * (1.4 - 1.3 * sharpness), x.device))) if view.blur else x
+            return blurred(x, per_sample(view.blur * (1.4 - 1.3 * sharpness))) if view.blur else x
 
         def paste(x: th.Tensor) -> th.Tensor:
-            return (blur(x * (1 - weights)) + blur(weights) * frames.to(x.dtype) / 255).clamp(0, 1)
+            return (blur(x * (light == 0)) + blur(light) * frames.to(x.dtype) / 255).clamp(0, 1)
 
-        return self._on_colors(self.objects(images, object_draws), paste)
+        return self._on_colors(self.objects(self._on_colors(images, recolor), object_draws), paste)
 
 
 class _UsualOrPlace(OneOf):
@@ -128,4 +141,4 @@ def with_place(usual: Any, views: Mapping[str, View], aligns: bool, unfilmed: Co
     :param unfilmed: The keys of the other cameras
     """
     moves = [_PlaceCamera(views)] if aligns and any(view.has_moved for view in views.values()) else []
-    return [_UsualOrPlace(Compose(usual), Compose([*moves, _PlaceBackground(views)]), unfilmed)]
+    return [_UsualOrPlace(Compose(usual), Compose([_PlaceBackground(views), *moves]), unfilmed)]

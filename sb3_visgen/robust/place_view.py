@@ -9,21 +9,18 @@ import math
 import torch as th
 import torch.nn.functional as F
 
+from sb3_visgen.augmentations.color_cells import cells_of, shade
+from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.augmentations.place import View
 from sb3_visgen.augmentations.sensor import blurred
 from sb3_visgen.robust.camera_offset import camera_offset
+from sb3_visgen.robust.place_colors import MOVING, PlaceColors, place_colors, usualness
 
-_MAX_FRAMES = 320
-# Each pixel is compared with the same one of so many frames. Colours within that distance are alike.
-_N_COMPARED, _ALIKE = 24, 0.12
-# In the footage, a pixel is taken out if fewer than the first share are alike. In training, it moves below the second.
-_RARE, _MOVING = 0.1, 0.5
-# Colours are counted in so many steps of each channel.
-_N_STEPS = 8
-# A colour of the task's objects belongs to the place if it covers this much more of the footage than of training.
-_MORE_IN_PLACE = 0.03
-# The objects have kept their colours if the footage has at least this share of the pixels of them that training has.
-_KNOWN_COLORS_SHARE = 0.3
+_MAX_FRAMES, _N_MEASURED = 320, 24
+# A pixel is rare if less than the first share of the frames are alike there, and still if more than the second are.
+_RARE, _STILL = 0.1, 0.85
+# A colour is vivid if its channels differ by more.
+_VIVID = 0.35
 _N_FILLS = 8
 # The deviations that are tried, as shares of the shorter side, and the share of all steps between pixels that are edges
 _BLURS, _EDGE_SHARE = (0.01, 0.015, 0.02, 0.025, 0.03), 0.01
@@ -33,38 +30,6 @@ _LEAST_MOVE = 0.02
 
 def _at_most(frames: th.Tensor, n: int) -> th.Tensor:
     return frames[:: math.ceil(len(frames) / n)]
-
-
-def _usualness(frames: th.Tensor) -> th.Tensor:
-    """For each pixel, the share of frames that have its colour in its place, as (frames, 1, height, width)."""
-    n_alike = th.zeros_like(frames[:, :1])
-    for other in frames[th.linspace(0, len(frames) - 1, _N_COMPARED).long()]:
-        n_alike += (frames - other).square().mean(1, keepdim=True) < _ALIKE**2
-    return n_alike / _N_COMPARED
-
-
-def _color_numbers(frames: th.Tensor) -> th.Tensor:
-    steps = (frames * _N_STEPS).long().clamp(0, _N_STEPS - 1)
-    return (steps * _N_STEPS ** th.arange(frames.shape[1])[:, None, None]).sum(1, keepdim=True)
-
-
-def _object_colors(seen: th.Tensor, footage: th.Tensor) -> tuple[th.Tensor, float]:
-    """The pixels of the footage that have a colour of the task's objects, and the share of those objects that they are."""
-    known, filmed = _color_numbers(seen), _color_numbers(footage)
-    moving = known[_usualness(seen) < _MOVING]
-    counts = [x.flatten().bincount(minlength=_N_STEPS ** seen.shape[1]) for x in (known, moving, filmed)]
-    in_training, on_objects, in_footage = counts[0] / known.numel(), counts[1] / known.numel(), counts[2] / filmed.numel()
-    is_theirs = (on_objects > in_training / 4) & (in_footage < 1.5 * in_training + _MORE_IN_PLACE)
-    # Any light leaves some greys, so vivid colours tell the most.
-    vividness = seen.amax(1, keepdim=True) - seen.amin(1, keepdim=True) + 0.01
-    weights = known.flatten().bincount(vividness.flatten() ** 2, len(is_theirs))[is_theirs]
-    found = (in_footage / in_training)[is_theirs].clamp(max=1)
-    return is_theirs[filmed], float(weights @ found / weights.sum()) if is_theirs.any() else 1.0
-
-
-def share_of_objects(seen: th.Tensor, frames: th.Tensor) -> float:
-    """How much of the colours of the task's objects the frames have, where training has 1."""
-    return _object_colors(seen, frames)[1]
 
 
 def _without(frames: th.Tensor, is_object: th.Tensor) -> th.Tensor:
@@ -87,25 +52,45 @@ def _sharpness(frames: th.Tensor) -> float:
 
 
 def _blur(seen: th.Tensor, footage: th.Tensor) -> float:
-    seen, wanted = _at_most(seen, _N_COMPARED), _sharpness(_at_most(footage, _N_COMPARED))
+    seen, wanted = _at_most(seen, _N_MEASURED), _sharpness(_at_most(footage, _N_MEASURED))
     deviations = [share * min(seen.shape[2:]) for share in _BLURS]
     sharpness = {0.0: _sharpness(seen)} | {size: _sharpness(blurred(seen, th.tensor(size))) for size in deviations}
     return min(sharpness, key=lambda size: abs(sharpness[size] - wanted))
 
 
-def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
-    """
-    The backdrops lack whatever moves, and the task's objects even if they stand still, as they do when an agent fails.
+def _moved_back(frames: th.Tensor, view: View) -> th.Tensor:
+    """As the camera of training would have shown them. A blend of pixels would blur their textures."""
+    (right, down), aspect = view.shift, frames.shape[3] / frames.shape[2]
+    cos, sin = math.cos(view.turn), math.sin(view.turn)
+    shift = -th.tensor([[cos * right + sin / aspect * down, cos * down - sin * aspect * right]]) / view.zoom
+    move = CameraMove(th.tensor([view.turn]), th.tensor([1 / view.zoom]), shift, th.zeros(1, 2))
+    return warp(frames.flatten(0, 1)[None], move, nearest=True).view_as(frames)
 
-    A front end that met those in a background would learn to paint them over. Other things that stand still stay in.
+
+def _backdrops(frames: th.Tensor, colors: PlaceColors) -> th.Tensor:
     """
+    They lack the task's objects even if those stand still, as they do when an agent fails, and whatever else is seldom there.
+
+    A front end learns to paint over all that it meets in a background. So things whose colours are new stay in.
+    """
+    share, cells = usualness(frames), cells_of(frames)
+    # A dull colour that never moves is more likely an edge of the room than the task's object.
+    is_task = colors.is_task[cells] & ((share < _STILL) | (frames.amax(1, True) - frames.amin(1, True) > _VIVID))
+    is_shadow = (shade(frames, frames.median(0).values) > 0) & (share < MOVING)
+    is_stranger = F.max_pool2d(colors.is_stranger[cells].float(), 3, 1, 1) > 0
+    return (255 * _without(frames, is_task | ((is_shadow | (share < _RARE)) & ~is_stranger))).round().byte()
+
+
+def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
     frames = _at_most(footage, _MAX_FRAMES)
-    has_object_color, share = _object_colors(seen, frames)
-    backdrops = (255 * _without(frames, (_usualness(frames) < _RARE) | has_object_color)).round().byte()
-    view, offset = View(backdrops, share >= _KNOWN_COLORS_SHARE, _blur(seen, frames)), camera_offset(seen, footage)
+    blur = _blur(seen, frames)
+    colors = place_colors(blurred(seen, th.tensor(blur)) if blur else seen, frames)
+    backdrops = _backdrops(frames, colors)
+    view, offset = View(backdrops, seen.median(0).values, colors.recolorings, blur), camera_offset(seen, footage)
     if offset is None:
         return view._replace(knows_pose=False)
     turn = math.radians(offset.turn)
     if max(abs(offset.right), abs(offset.down), abs(turn) / 2, abs(offset.zoom - 1) / 2) < _LEAST_MOVE:
         return view
-    return view._replace(shift=(offset.right, offset.down), turn=turn, zoom=offset.zoom)
+    view = view._replace(shift=(offset.right, offset.down), turn=turn, zoom=offset.zoom)
+    return view._replace(backdrops=_moved_back(backdrops, view))

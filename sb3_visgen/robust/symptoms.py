@@ -13,7 +13,7 @@ from sb3_visgen.robust.agreement import blind_distance
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context
-from sb3_visgen.robust.place_view import share_of_objects
+from sb3_visgen.robust.place_colors import share_of_objects
 
 # The observations of footage that are enough
 N_JUDGED = 192

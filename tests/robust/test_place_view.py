@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 
+from sb3_visgen.augmentations.color_cells import n_cells
 from sb3_visgen.augmentations.compose import build
 from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.augmentations.place import View, with_place
@@ -28,6 +29,11 @@ def share_of(color, frames):
     return ((frames - th.tensor(color).view(3, 1, 1)).abs().amax(1) < 0.05).float().mean()
 
 
+def black_room(side, blur=0.0, **pose):
+    backdrops = th.zeros(1, 3, side, side, dtype=th.uint8)
+    return View(backdrops, th.zeros(3, side, side), th.zeros(1, n_cells(3), 3), blur, **pose)
+
+
 def in_place(frames, view, aligns=True):
     """Those of the frames that the mix has shown in the place."""
     (step,) = build(with_place([], {"": view}, aligns), 3, np.random.default_rng(0))
@@ -40,6 +46,7 @@ def test_the_pose_is_found_and_training_frames_move_the_same_way(right, down, tu
     view = view_of(SEEN, moved(table(1, NEW_ROOM), right, down, turn, zoom))
     assert view.shift == pytest.approx((right, down), abs=0.015) and view.zoom == pytest.approx(zoom, abs=0.04)
     assert math.degrees(view.turn) == pytest.approx(turn, abs=1.5)
+    assert ((view.backdrops / 255 - EMPTY_ROOM).abs().amax(1) > 0.2).float().mean() < 0.04
 
     dot = th.zeros(40, 3, 64, 64)
     dot[..., 8:12, 30:34] = 1  # Above the centre, so a clockwise turn takes it to the right.
@@ -57,7 +64,7 @@ def test_a_camera_that_is_in_its_place_or_nearly_has_not_moved():
 
 
 def test_frames_do_not_move_if_no_front_end_can_move_them_back():
-    view = View(th.zeros(1, 3, 64, 64, dtype=th.uint8), True, 0.0, shift=(0.2, 0.0))
+    view = black_room(64, shift=(0.2, 0.0))
     dot = th.zeros(20, 3, 64, 64) + 0.5
     dot[..., 8:12, 30:34] = 1
     shown = in_place(dot, view, aligns=False)
@@ -74,16 +81,37 @@ def test_the_blur_is_found_in_a_new_look(deviation):
 def test_training_frames_get_about_the_blur_of_the_place():
     edge = th.zeros(60, 3, 32, 32)
     edge[..., 12:20, 12:20] = 1
-    sharp, soft = (in_place(edge + 0.1, View(th.zeros(1, 3, 32, 32, dtype=th.uint8), True, blur)) for blur in (0.0, 1.5))
+    sharp, soft = (in_place(edge + 0.1, black_room(32, blur)) for blur in (0.0, 1.5))
     assert sharp[..., 12:20, 11].max() == 0 and 0.15 < soft[..., 14:18, 11].mean() < 0.4
 
 
-@pytest.mark.parametrize(("colors", "is_known"), [(NEW_ROOM, True), (OTHER_COLORS, False)])
-def test_objects_keep_their_colours_in_training_if_they_have_kept_them_in_the_place(colors, is_known):
-    view = view_of(SEEN, table(1, colors))
-    assert view.has_known_colors == is_known
-    shown = in_place(SEEN.repeat(3, 1, 1, 1), view._replace(backdrops=0 * view.backdrops))
-    assert (share_of(BALL, shown) > 0.6 * share_of(BALL, SEEN)) == is_known
+@pytest.mark.parametrize("ball", [BALL, (0.7, 0.15, 0.1), (0.1, 0.9, 0.9), (0.95, 0.95, 0.1)])
+def test_in_training_the_tasks_object_takes_its_colour_in_the_place_and_no_backdrop_has_it(ball):
+    view = view_of(SEEN, table(1, [*NEW_ROOM[:-1], ball]))
+    assert share_of(ball, view.backdrops / 255) == 0
+    assert share_of(ball, in_place(SEEN.repeat(3, 1, 1, 1), view)) > 0.6 * share_of(BALL, SEEN)
+
+
+def test_a_darker_object_is_not_taken_for_a_new_thing_that_moves_beside_it():
+    darker, stranger = (0.7, 0.15, 0.1), (0.1, 0.9, 0.9)
+    footage = table(1, [*NEW_ROOM[:-1], darker])
+    for step, frame in enumerate(footage):
+        frame[:, 54:62, step : step + 8] = th.tensor(stranger).view(3, 1, 1)
+    view = view_of(SEEN, footage)
+    shown = in_place(SEEN.repeat(3, 1, 1, 1), view)
+    assert share_of(darker, shown) > 0.6 * share_of(BALL, SEEN)
+    assert share_of(stranger, view.backdrops / 255) == share_of(stranger, footage)
+
+
+def test_a_shadow_falls_on_the_backdrop_and_is_no_part_of_it():
+    seen, footage = SEEN.clone(), table(1, NEW_ROOM)
+    for step in range(len(seen)):
+        for frames in (seen, footage):
+            frames[step, :, 56:62, step : step + 6] *= 0.5
+    view = view_of(seen, footage)
+    assert (view.backdrops / 255 - EMPTY_ROOM)[..., 56:62, :].abs().max() < 0.01
+    shaded = [0.5 * value for value in NEW_ROOM[0]]
+    assert share_of(shaded, in_place(seen.repeat(3, 1, 1, 1), view)) > 0.4 * share_of(shaded, footage)
 
 
 @pytest.mark.parametrize("n_poses", [40, 1], ids=["moving", "standing"])
@@ -91,8 +119,8 @@ def test_backdrops_lack_the_tasks_object_and_a_passer_by_and_keep_a_new_thing_th
     footage, room = table(1, NEW_ROOM, n=n_poses).repeat(40 // n_poses, 1, 1, 1), EMPTY_ROOM.clone()
     footage[..., 4:10, 50:56] = room[..., 4:10, 50:56] = th.tensor([0.9, 0.9, 0.1]).view(3, 1, 1)
     for step in range(15):
-        footage[step, :, 56:62, 4 * step : 4 * step + 4] = th.tensor([0.1, 0.9, 0.9]).view(3, 1, 1)
+        footage[step, :, 56:62, 4 * step : 4 * step + 4] = th.tensor(NEW_ROOM[2]).view(3, 1, 1)
     backdrops = view_of(SEEN, footage).backdrops / 255
-    assert share_of(BALL, backdrops) == 0 and share_of((0.1, 0.9, 0.9), backdrops) == 0
+    assert share_of(BALL, backdrops) == 0 and share_of(NEW_ROOM[2], backdrops[..., 56:62, :]) == 0
     assert th.allclose(backdrops[..., 4:10, 50:56], room[..., 4:10, 50:56], atol=0.01)
     assert ((backdrops - room).abs().amax(1) > 0.01).float().mean() < 0.003
