@@ -24,7 +24,7 @@ from suite import Task
 
 from sb3_visgen import diagnose, robustify
 from sb3_visgen.envs.procgen.themed import reuse_servers
-from sb3_visgen.robust.prognosis import left_harm, original_terms, robust_terms
+from sb3_visgen.robust.prognosis import original_harm, robust_harm
 from sb3_visgen.robust.symptoms import Symptoms
 from sb3_visgen.robust.tolerance import Tolerance
 
@@ -94,19 +94,17 @@ def measure(args: argparse.Namespace, name: str) -> None:
 def print_weights(data: pd.DataFrame) -> None:
     symptoms = [Symptoms(*row) for row in data[list(Symptoms._fields)].itertuples(index=False)]
     tolerances = [Tolerance(*row) for row in data[list(Tolerance._fields)].itertuples(index=False)]
-    original, robust = (np.array([terms(row) for row in symptoms]) for terms in (original_terms, robust_terms))
 
-    def show(name: str, n_weights: int, shares: Callable[[np.ndarray], Any], truth: str) -> None:
-        wanted, options = data[truth].clip(0, 1).to_numpy(), {"bounds": (0, np.inf), "loss": "soft_l1", "f_scale": 0.1}
-        fit = least_squares(lambda weights: shares(weights) - wanted, np.ones(n_weights), **options)
+    def show(name: str, harm: Callable[[Symptoms, Any], float], n_weights: int, truth: str) -> None:
+        def errors(weights: np.ndarray) -> np.ndarray:
+            shares = [tolerance.share(harm(row, weights)) for row, tolerance in zip(symptoms, tolerances, strict=True)]
+            return shares - data[truth].clip(0, 1).to_numpy()
+
+        fit = least_squares(errors, np.ones(n_weights), bounds=(0, np.inf), loss="soft_l1", f_scale=0.1)
         print(f"{name}_WEIGHTS = {tuple(fit.x.round(2).tolist())}")
 
-    def own_shares(weights: Any) -> list[float]:
-        return [tolerance.share(left_harm(row, weights)) for row, tolerance in zip(symptoms, tolerances, strict=True)]
-
-    show("ORIGINAL", 3, lambda weights: Tolerance().share(original @ weights), "true_original_kept")
-    show("ROBUST", 3, lambda weights: Tolerance().share(robust @ weights), "true_kept")
-    show("LEFT_GAP", 2, own_shares, "true_kept")
+    show("ORIGINAL", original_harm, 2, "true_original_kept")
+    show("ROBUST", robust_harm, 3, "true_kept")
 
 
 def main() -> None:

@@ -9,11 +9,11 @@ import numpy as np
 from sb3_visgen.robust.symptoms import Symptoms
 from sb3_visgen.robust.tolerance import Tolerance
 
-# What `python benchmarks/footage.py calibrate` prints. A harm is the weighted sum of its terms.
-ORIGINAL_WEIGHTS = (1.0, 2.1, 2.09)
-ROBUST_WEIGHTS = (1.88, 0.3, 0.48)
-# The gap that the repair leaves, for each unit of doubt and of numbness
-LEFT_GAP_WEIGHTS = (2.64, 0.11)
+# The unit of all harms. The tolerances that agents have stored are in it, so it stays.
+_PER_SQUARED_GAP, _PER_CONTINUOUS_GAP = 1.0, 2.1
+# What `python benchmarks/footage.py calibrate` prints
+ORIGINAL_WEIGHTS = (0.78, 2.71)
+ROBUST_WEIGHTS = (1.86, 2.86, 0.04)
 # The logarithm of a harm may be off by so much, and by so many standard errors of the task's severity. Returns are noisy too.
 # Such ranges held nine in ten returns in the shifts of the calibration.
 _HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
@@ -36,24 +36,23 @@ class Prognosis(NamedTuple):
     doubts: list[str]
 
 
-def original_terms(symptoms: Symptoms) -> list[float]:
-    """A choice among actions forgives a small error, and continuous control does not."""
-    return [symptoms.gap**2, symptoms.gap * symptoms.is_continuous, symptoms.doubt]
-
-
-def robust_terms(symptoms: Symptoms) -> list[float]:
-    """The more the repair must do, the less exact it is."""
-    return [symptoms.doubt, symptoms.gap * symptoms.is_continuous, symptoms.numbness]
-
-
 def harm_of_gap(gap: float, is_continuous: bool) -> float:
-    """That of a look which has no other symptom."""
-    return float(np.dot(ORIGINAL_WEIGHTS, original_terms(Symptoms(gap, 0, 0, 1, 1, is_continuous))))
+    """A choice among actions forgives a small error, and continuous control does not."""
+    return _PER_SQUARED_GAP * gap**2 + _PER_CONTINUOUS_GAP * gap * is_continuous
 
 
-def left_harm(symptoms: Symptoms, weights: Sequence[float] = LEFT_GAP_WEIGHTS) -> float:
-    """That of the gap which the repair leaves. A tolerance is measured by gaps, so it suits this better than the terms."""
-    return harm_of_gap(np.dot(weights, (symptoms.doubt, symptoms.numbness)), symptoms.is_continuous)
+def original_harm(symptoms: Symptoms, weights: Sequence[float] = ORIGINAL_WEIGHTS) -> float:
+    """The gap is too small by whatever the repair has not brought back."""
+    per_doubt, per_numbness = weights
+    unrepaired = per_doubt * symptoms.doubt + per_numbness * symptoms.numbness**2
+    return harm_of_gap(symptoms.gap, symptoms.is_continuous) + unrepaired
+
+
+def robust_harm(symptoms: Symptoms, weights: Sequence[float] = ROBUST_WEIGHTS) -> float:
+    """The doubt tells the gap that the repair leaves. And the more the repair must do, the less exact it is."""
+    gap_per_doubt, per_numbness, per_gap = weights
+    left = harm_of_gap(gap_per_doubt * symptoms.doubt, symptoms.is_continuous)
+    return left + per_numbness * symptoms.numbness**2 + per_gap * symptoms.gap**2
 
 
 def _estimate(harm: float, tolerance: Tolerance) -> Estimate:
@@ -72,7 +71,5 @@ def _doubts(symptoms: Symptoms) -> list[str]:
 
 def prognose(symptoms: Symptoms, tolerance: Tolerance | None = None) -> Prognosis:
     """:param tolerance: The agent's own, if it has been measured"""
-    original = np.dot(ORIGINAL_WEIGHTS, original_terms(symptoms))
-    robust = np.dot(ROBUST_WEIGHTS, robust_terms(symptoms)) if tolerance is None else left_harm(symptoms)
-    tolerance = tolerance or Tolerance()
-    return Prognosis(_estimate(original, tolerance), _estimate(robust, tolerance), _doubts(symptoms))
+    original, robust = (_estimate(harm(symptoms), tolerance or Tolerance()) for harm in (original_harm, robust_harm))
+    return Prognosis(original, robust, _doubts(symptoms))

@@ -91,3 +91,8 @@ def test_an_agents_own_tolerance_moves_both_estimates_and_its_uncertainty_widens
     for strict, usual, floored, unsure in zip(*(prognose(symptoms, own)[:2] for own in tolerances), strict=True):
         assert strict.value < usual.value < floored.value and floored.value > 0.5
         assert unsure.value == usual.value and unsure.low < usual.low
+
+
+def test_actions_that_vary_only_half_as_much_bode_ill_for_both_agents_even_with_no_doubt():
+    slight, half = (prognose(HEALTHY._replace(numbness=numbness, is_continuous=False)) for numbness in (0.1, 0.5))
+    assert min(slight.original.value, slight.robust.value) > 0.9 and max(half.original.value, half.robust.value) < 0.6
