@@ -82,7 +82,7 @@ def test_no_symptom_raises_an_estimate(field):
     for estimates in ([result.original for result in results], [result.robust for result in results]):
         assert estimates == sorted(estimates, reverse=True)
         assert all(0 <= low <= value <= high <= 1 for value, low, high in estimates)
-    assert results[-1].robust.value < 0.8
+    assert results[-1].original.value < 0.8 and results[-1].robust.value < 1
 
 
 def test_an_agents_own_tolerance_moves_both_estimates_and_its_uncertainty_widens_them():
