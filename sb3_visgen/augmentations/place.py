@@ -75,13 +75,13 @@ class _PlaceCamera(Camera):
         return CameraMove(angle - view.turn, zoom * view.zoom, shift + shift.new_tensor(view.shift), tilt)
 
 
-class _PlaceBackground(Background):
+class PlaceBackground(Background):
     """Replace all of the background by a frame of the place, pixel for pixel."""
 
-    def __init__(self, views: Mapping[str, View]) -> None:
+    def __init__(self, views: Mapping[str, View], varies_objects: bool = True) -> None:
         super().__init__()
         self._views, self._key = views, ""
-        self.objects = Compose(_OBJECT_CHANGES)
+        self.objects = Compose(_OBJECT_CHANGES, p=float(varies_objects))
         self.n_draws += 5 + self.objects.n_draws
 
     def _adopt(self, setting: Setting) -> None:
@@ -141,4 +141,4 @@ def with_place(usual: Any, views: Mapping[str, View], aligns: bool, unfilmed: Co
     :param unfilmed: The keys of the other cameras
     """
     moves = [_PlaceCamera(views)] if aligns and any(view.has_moved for view in views.values()) else []
-    return [_UsualOrPlace(Compose(usual), Compose([_PlaceBackground(views), *moves]), unfilmed)]
+    return [_UsualOrPlace(Compose(usual), Compose([PlaceBackground(views), *moves]), unfilmed)]

@@ -2,16 +2,23 @@
 
 import hashlib
 import math
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import torch as th
+
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.place import with_place
+from sb3_visgen.augmentations.place import PlaceBackground, with_place
 from sb3_visgen.distillation.recorded.place import open_place
 from sb3_visgen.distillation.recorded.resizing import unit_frames
-from sb3_visgen.observations.entries import to_entries
+from sb3_visgen.observations.entries import count_rows, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import eval_mode
 from sb3_visgen.robust import Agent, FrameSource
+from sb3_visgen.robust.agreement import blind_distance
+from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
+from sb3_visgen.robust.outputs import Context
 from sb3_visgen.robust.place_view import view_of
 from sb3_visgen.robust.prognosis import prognose
 from sb3_visgen.robust.seen_sample import gather_seen
@@ -23,6 +30,9 @@ _MIN_FRAMES = 20
 _N_STATES = 512
 # By how much the estimated share of the return may fall
 _TOLERATED_FALL = 0.08
+# The most that its backgrounds may bear on an agent's actions, where 1 is as much as all else in a state
+_TOLERATED_ERROR = 0.46
+_N_SWAPS = 8
 
 
 class Fitting(NamedTuple):
@@ -49,8 +59,23 @@ class Fitting(NamedTuple):
             return None
         return (
             f"Fitting has made the agent worse on the footage: it should keep {new:.0%} of its return, in place of {old:.0%}. "
-            "That happens where the background is a part of the task, as a maze's walls are. Do not use the fitted copy."
+            "Do not use the fitted copy."
         )
+
+
+@th.no_grad()
+def _error_from_backgrounds(agent: Agent, spec: ObservationSpec, seen: Any, frames: dict[str, th.Tensor], seed: int) -> float:
+    """How far the policy's actions move, in units of their spread, if seen observations swap their backgrounds."""
+    views = {key: view_of(own, own) for key, own in frames.items()}
+    mix, window, site = Mix(spec, PlaceBackground(views, False), seed, agent.device), agent.window, agent.find_front_end()
+    n_windows = min(count_rows(seen) // window, max(mix.fewer_if_large(N_JUDGED // window), 2))
+    raw, context = to_tensors(take_rows(seen, slice(n_windows * window)), agent.device), Context(window=window)
+    mix.learn_scenery(raw)
+    with eval_mode(agent.network), nullcontext() if site is None else site.bypassed():
+        wanted, errors = agent.outputs(mix.as_seen(raw), context), []
+        for _ in range(_N_SWAPS):
+            errors.append(action_distance(wanted, agent.outputs(mix.changed(raw, {}, n_windows, window), context)))
+    return float(th.cat(errors).mean() / blind_distance(agent, wanted, window).mean())
 
 
 def place_mix(
@@ -70,11 +95,17 @@ def place_mix(
     """
     seen = gather_seen(source, agent, mix, _N_STATES, seed, max_seconds) if agent.seen is None else agent.seen
     place, views, digest = open_place(footage, mix.spec, seen), {}, hashlib.sha256()
+    known = {key: unit_frames(to_entries(seen)[key], mix.spec.images[key]) for key in place.frames}
     for key, frames in place.frames.items():
         if len(frames) < _MIN_FRAMES:
             raise ValueError(f"The footage is too short: at least {_MIN_FRAMES} frames are needed, and it has {len(frames)}.")
-        views[key] = view_of(unit_frames(to_entries(seen)[key], mix.spec.images[key]), frames)
+        views[key] = view_of(known[key], frames)
         digest.update(key.encode() + (255 * frames).round().byte().numpy().tobytes())
+    if _error_from_backgrounds(agent, mix.spec, seen, known, seed) > _TOLERATED_ERROR:
+        raise ValueError(
+            "This agent acts on its background, as one in a maze does on the walls. Fitting would teach its front end to "
+            "ignore that of the place, so leave `footage` out."
+        )
     changes = with_place(usual, views, aligns, mix.spec.color_images.keys() - views.keys())
     knows_pose = all(view.knows_pose for view in views.values())
     return Fitting(changes, digest.hexdigest()[:16], knows_pose, seen, place.spread(N_JUDGED, agent.window))

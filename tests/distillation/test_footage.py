@@ -77,7 +77,7 @@ def test_fitting_to_footage_beats_the_same_updates_without_it():
         return 255 * scene
 
     seen, clean, there = as_bytes(table(0, n=200, size=(36, 36))), 255 * table(2, size=(36, 36)), in_place(2)
-    options = QUICK | dict(gradient_steps=200, batch_size=32, against=["background", "color"], bfloat16=False)
+    options = QUICK | dict(gradient_steps=400, batch_size=32, against=["background", "color"], bfloat16=False)
     general, fitted = (robustify(BallFinder(), seen, footage=given, **options) for given in (None, in_place(1).byte().numpy()))
     errors = [(agent(there) - BallFinder()(clean)).norm(dim=1).mean().item() for agent in (BallFinder(), general, fitted)]
     assert errors[2] < min(errors[:2]) / 2
@@ -136,7 +136,9 @@ def shown_in(footage):
     seen = {key: numbered([100] * 200) for key in TWO_CAMERAS}
     spec, cpu = ObservationSpec.infer(TWO_CAMERAS), th.device("cpu")
     source = Recordings(Episodes(lambda places: {key: x[places] for key, x in seen.items()}, np.array([200])), TWO_CAMERAS)
-    changes, digest, *_ = place_mix(footage, th.ones_like, as_agent(Net()), source, Mix(spec, None, 0, cpu), True, 0)
+    agent = as_agent(lambda images: images["front"][:, 0, 0, :1] * 0 + 1)
+    agent.connect(spec)
+    changes, digest, *_ = place_mix(footage, th.ones_like, agent, source, Mix(spec, None, 0, cpu), True, 0)
     shown = Mix(spec, changes, 0, cpu).changed(to_tensors(seen, cpu), {}, 200)
     return {key: images.mean((1, 2, 3)).round() for key, images in shown.items()}, digest
 
@@ -222,6 +224,21 @@ def test_a_wrong_call_is_named_and_leaves_no_file(options, message, tmp_path):
 def test_footage_of_a_camera_that_the_agent_lacks_is_refused():
     with pytest.raises(ValueError, match="so say which of them the footage is from"):
         robustify(ppo(TWO_CAMERAS), NoiseEnv(TWO_CAMERAS), footage={"ceiling": FOOTAGE}, **QUICK)
+
+
+@pytest.mark.parametrize("channel", [0, 2], ids=["the ball", "the horizon"])
+def test_an_agent_that_acts_on_its_background_is_not_fitted(channel):
+    class Follower(nn.Module):
+        def forward(self, images):
+            rows = images[:, channel].mean(2)
+            return (rows @ th.linspace(-1, 1, 36) / rows.sum(1).clamp(min=1))[:, None]
+
+    seen = np.zeros((100, 3, 36, 36), np.uint8)
+    for frame, (horizon, row) in zip(seen, np.random.default_rng(0).integers(10, 27, (100, 2)), strict=True):
+        frame[2, :horizon], frame[2, horizon:] = 80, 30
+        frame[0, row : row + 3, 16:19] = 255
+    with pytest.raises(ValueError, match="acts on its background") if channel else nullcontext():
+        assert repairs_of(robustify(Follower(), seen, footage=seen, **QUICK))
 
 
 def test_an_agent_that_sees_no_colour_is_refused():
