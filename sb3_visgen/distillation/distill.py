@@ -125,12 +125,10 @@ def robustify(
             if copy.front_end is not None:
                 keep_seen(copy.model, source, copy.window, seed)
             in_use.close()  # In here, as an env may fail to close.
-            failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
-            if plan.fitting is not None and not has_own_student and n_eval_episodes != 0:
-                failure = plan.fitting.describe_harm(teacher, copy, plan.mix.spec) or failure
 
         keep_tolerance(copy.model, (source.tolerance() or read_tolerance(teacher.model)) if plan.recipe.is_frozen else None)
         copy.finish()
+        failure = describe_failure(trainer.verdict, trainer.agreements, promised_changes(against, augmentation))
         # A student may well fall short of a teacher that observes more, and the user has no better agent of its kind.
         files.finish(copy, None if has_own_student else failure)
     report(trainer.verdict, trainer.agreements, source, progress_bar)

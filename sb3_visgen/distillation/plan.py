@@ -42,7 +42,6 @@ class MethodOptions:
 class Plan(NamedTuple):
     """
     :param copy: The agent to train, behind any front end that it gets
-    :param fitting: What footage has given
     :param identity: The choices that a call must agree on to go on from a checkpoint
     :param defaults: The parts of a checkpoint's identity that a call gets if it leaves them out
     """
@@ -50,7 +49,6 @@ class Plan(NamedTuple):
     copy: Agent
     mix: Mix
     recipe: Recipe
-    fitting: Fitting | None
     identity: dict[str, Any]
     defaults: dict[str, Any]
 
@@ -92,7 +90,7 @@ def make_plan(
     recipe = _recipe(teacher, copy, mix, is_frozen, fitting)
     identity = {"augmentation": changes, "front_end": front_end} | ({} if fitting is None else {"footage": fitting.digest})
     defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
-    return Plan(copy, mix, recipe, fitting, identity, defaults)
+    return Plan(copy, mix, recipe, identity, defaults)
 
 
 def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, fitting: Fitting | None) -> Recipe:

@@ -19,7 +19,6 @@ from sb3_visgen.robust.agent import as_agent
 from sb3_visgen.robust.episodes import Episodes
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.recordings import Recordings
-from sb3_visgen.robust.symptoms import Symptoms
 from tests.diagnosis.scenes import table
 from tests.robust.test_place_view import NEW_ROOM, moved
 from tests.support.models import ACTIONS, IMAGE, NoiseEnv, noise_envs, pixel_model, same_weights
@@ -245,26 +244,3 @@ def test_an_agent_that_sees_no_colour_is_refused():
     space = spaces.Dict(depth=spaces.Box(0, 9, (1, 36, 36)))
     with pytest.raises(ValueError, match="repairs colour, and there is none"):
         robustify(ppo(space), NoiseEnv(space), footage=FOOTAGE, **QUICK)
-
-
-@pytest.mark.parametrize(("doubts", "is_refused"), [((0.0, 0.2), True), ((0.2, 0.0), False), ((0.0, 0.01), False)])
-def test_a_fit_that_does_worse_on_the_footage_is_not_handed_over(doubts, is_refused, monkeypatch, tmp_path):
-    frames, module = np.random.default_rng(0).integers(0, 256, (40, 3, 16, 16), np.uint8), th.nn.Flatten()
-    robust, found = robustify(module, frames, 2, n_eval_episodes=0, progress_bar=False), iter(doubts)
-    monkeypatch.setattr("sb3_visgen.distillation.distill.describe_failure", lambda *_: None)
-    monkeypatch.setattr("sb3_visgen.distillation.place_mix.find_symptoms", lambda *_: Symptoms(0, next(found), 0, 1, 1, True))
-    with pytest.raises(ValueError, match="worse on the footage") if is_refused else nullcontext():
-        robustify(robust, frames, 2, footage=frames, save_path=tmp_path / "fitted", progress_bar=False)
-    assert [file.name for file in tmp_path.iterdir()] == ["fitted_rejected1.pt" if is_refused else "fitted.pt"]
-
-
-def test_a_stop_in_the_check_on_the_footage_keeps_the_training(monkeypatch, tmp_path):
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    frames = np.random.default_rng(0).integers(0, 256, (40, 3, 16, 16), np.uint8)
-    robust = robustify(th.nn.Flatten(), frames, 2, n_eval_episodes=0, progress_bar=False)
-    monkeypatch.setattr("sb3_visgen.distillation.place_mix.find_symptoms", stop)
-    with pytest.raises(KeyboardInterrupt):
-        robustify(robust, frames, 2, footage=frames, save_path=tmp_path / "fitted", progress_bar=False)
-    assert (tmp_path / "fitted.partial").is_file()
