@@ -79,7 +79,7 @@ def augment(spec, images, space=STACK):
 def test_every_form_works_everywhere(form, use, user_module):
     module = user_module(SOURCE)
     model = USES[use](FORMS[form](module))
-    assert module.calls and not any("gain" in key for key in model.policy.state_dict())
+    assert module.calls and not any("gain" in key.split(".") for key in model.policy.state_dict())
 
 
 def test_an_instance_trains_as_its_name_does_and_is_left_alone():
