@@ -68,7 +68,8 @@ class FrontEndCallback(AttachedCallback):
             raise ValueError("This policy makes its own extractor, so it takes no front end. Set `front_end=False`.")
         if mix.augmenter.masks_from_info:
             raise ValueError("The segmentation must be a part of the observation. Only `robustify` can read it from `info`.")
-        self._site, self._pixels = agent.find_front_end(), RawPixels(self.training_env, mix.spec)
+        RawPixels(self.training_env, mix.spec)  # Only for its check, as the statistics move while the model learns
+        self._site = agent.find_front_end()
         self._record = vars(self.model).setdefault("front_end_record", {"steps": 0, "trained_at": 0, "updates": 0})
         self._frames = RunFrames(self.model.observation_space)
 
@@ -109,7 +110,7 @@ class FrontEndCallback(AttachedCallback):
             return
         with preserve_training_state(self.model, self.model.seed or 0):
             mix = self._mix()
-            source = _AsRaw(frames, self._pixels)
+            source = _AsRaw(frames, RawPixels(self.training_env, mix.spec))
             if self._record["steps"] >= _GROWTH * self._record["trained_at"]:
                 try:
                     self._train(source, mix)

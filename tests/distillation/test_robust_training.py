@@ -145,7 +145,7 @@ def test_the_agent_learns_its_task_and_then_withstands_the_change(normalize):
     """Where the change is an inversion, a plain agent points to the wrong side."""
     env = VecNormalize(make_vec_env(SideEnv, 8), norm_obs=normalize)
     settings = dict(n_steps=8, batch_size=32, n_epochs=2, policy_kwargs={"normalize_images": not normalize})
-    model = PPO("CnnPolicy", env, seed=0, **settings).learn(2000, RobustTrainingCallback(augmentation="inversion"))
+    model = PPO("CnnPolicy", env, seed=0, **settings).learn(1000, RobustTrainingCallback(augmentation="inversion"))
     env.training = env.norm_reward = False
     for make in (SideEnv, lambda: InvertedSides(SideEnv())):
         env.venv = make_vec_env(make, 8)
