@@ -103,8 +103,9 @@ def _upright(frame: Any, size: tuple[int, int] | None) -> np.ndarray:
 def _open_video(path: Path) -> Iterator[Any]:
     import av
 
-    # Titles and comments may be in any encoding.
-    with reading(path), av.open(str(path), metadata_errors="ignore") as container:
+    # Titles and comments may be in any encoding. PyAV 19 accepts that by itself, but needs Python 3.11.
+    options: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    with reading(path), av.open(str(path), **options) as container:
         if not container.streams.video:
             raise ValueError("it has no video track")
         yield container
