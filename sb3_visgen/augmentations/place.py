@@ -11,6 +11,7 @@ from sb3_visgen.augmentations.color_cells import cells_of, shade
 from sb3_visgen.augmentations.compose import Compose, OneOf
 from sb3_visgen.augmentations.geometric import Camera, CameraMove
 from sb3_visgen.augmentations.sensor import blurred
+from sb3_visgen.augmentations.surfaces import LEAST_RADIUS
 from sb3_visgen.devices import to_device
 
 # The share of samples that show the place. The others keep the agent fit for other places.
@@ -19,8 +20,6 @@ _PLACE_SHARE = 0.8
 _OBJECT_CHANGES = [{"recolor": {"p": 0.15}}, {"lighting": {"p": 0.25}}]
 # The share of samples whose shadows fall on the backdrop. In the others they count as objects, as grey ones look the same.
 _SHADOW_SHARE = 0.7
-# How far a colour may be from its surface's: the least that a usual background draws
-_RADIUS = 0.12
 
 
 class View(NamedTuple):
@@ -90,7 +89,7 @@ class PlaceBackground(Background):
 
     def _find(self, x: th.Tensor, search: Search, mask: th.Tensor | None) -> th.Tensor:
         """All that may be background is, but a surface takes few colours beside its own, as small objects would go with it."""
-        everywhere, radius = th.ones_like(search.takes_scenery), th.full_like(search.surfaces.radius, _RADIUS)
+        everywhere, radius = th.ones_like(search.takes_scenery), th.full_like(search.surfaces.radius, LEAST_RADIUS)
         surfaces = search.surfaces._replace(radius=radius, takes_several=th.ones_like(search.surfaces.takes_several))
         return super()._find(x, Search(everywhere, surfaces), mask)
 

@@ -10,6 +10,8 @@ _N_CANDIDATES, _N_SURFACES = 8, 3
 N_SURFACE_DRAWS = 2 + _N_CANDIDATES
 # Colours are compared on a grid of about so many pixels a side.
 _GRID_SIDE = 16
+# A search draws how far a colour may be from its surface's, from the first of these up to their sum.
+LEAST_RADIUS, _RADIUS_RANGE = 0.12, 0.18
 # Surfaces whose colours are this close, such as the tiles of a floor, count as one.
 _ALIKE = 0.3
 # A border is still if, in so many other samples, the first surface covers less than that share of the one beside it.
@@ -27,7 +29,7 @@ class SurfaceSearch(NamedTuple):
 def surface_search(draws: th.Tensor) -> SurfaceSearch:
     """From ``N_SURFACE_DRAWS`` for each sample."""
     radius, several, places = draws.split([1, 1, _N_CANDIDATES], dim=1)
-    return SurfaceSearch(radius=0.12 + 0.18 * radius[:, None], takes_several=several > 0.15, places=places)
+    return SurfaceSearch(LEAST_RADIUS + _RADIUS_RANGE * radius[:, None], takes_several=several > 0.15, places=places)
 
 
 def find_surfaces(frames: th.Tensor, search: SurfaceSearch, min_share: float) -> th.Tensor:

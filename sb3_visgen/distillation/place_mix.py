@@ -19,7 +19,7 @@ from sb3_visgen.robust.agreement import blind_distance
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context
-from sb3_visgen.robust.place_view import view_of
+from sb3_visgen.robust.place_view import unmoved_view, view_of
 from sb3_visgen.robust.seen_sample import gather_seen
 from sb3_visgen.robust.symptoms import N_JUDGED
 
@@ -47,7 +47,7 @@ class Fitting(NamedTuple):
 @th.no_grad()
 def _error_from_backgrounds(agent: Agent, spec: ObservationSpec, seen: Any, frames: dict[str, th.Tensor], seed: int) -> float:
     """How far the policy's actions move, in units of their spread, if seen observations swap their backgrounds."""
-    views = {key: view_of(own, own) for key, own in frames.items()}
+    views = {key: unmoved_view(own, own) for key, own in frames.items()}
     mix, window, site = Mix(spec, PlaceBackground(views, False), seed, agent.device), agent.window, agent.find_front_end()
     n_windows = min(count_rows(seen) // window, max(mix.fewer_if_large(N_JUDGED // window), 2))
     raw, context = to_tensors(take_rows(seen, slice(n_windows * window)), agent.device), Context(window=window)

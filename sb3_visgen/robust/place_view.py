@@ -81,16 +81,20 @@ def _backdrops(frames: th.Tensor, colors: PlaceColors) -> th.Tensor:
     return (255 * _without(frames, is_task | ((is_shadow | (share < _RARE)) & ~is_stranger))).round().byte()
 
 
-def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
+def unmoved_view(seen: th.Tensor, footage: th.Tensor) -> View:
+    """Of a camera that stands where it did in training."""
     frames = _at_most(footage, _MAX_FRAMES)
     blur = _blur(seen, frames)
     colors = place_colors(blurred(seen, th.tensor(blur)) if blur else seen, frames)
-    backdrops = _backdrops(frames, colors)
-    view, offset = View(backdrops, seen.median(0).values, colors.recolorings, blur), camera_offset(seen, footage)
+    return View(_backdrops(frames, colors), seen.median(0).values, colors.recolorings, blur)
+
+
+def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
+    view, offset = unmoved_view(seen, footage), camera_offset(seen, footage)
     if offset is None:
         return view._replace(knows_pose=False)
     turn = math.radians(offset.turn)
     if max(abs(offset.right), abs(offset.down), abs(turn) / 2, abs(offset.zoom - 1) / 2) < _LEAST_MOVE:
         return view
     view = view._replace(shift=(offset.right, offset.down), turn=turn, zoom=offset.zoom)
-    return view._replace(backdrops=_moved_back(backdrops, view))
+    return view._replace(backdrops=_moved_back(view.backdrops, view))
