@@ -26,6 +26,7 @@ _PREPARING_SHARE, _FIRST_GROWTH_SHARE = 0.05, 0.1
 _GROWTH_SHARE = 0.3
 # The agents are compared on a batch for so many updates, which keeps that a small part of a short run.
 _UPDATES_PER_TRIAL, _MAX_TRIALS = 50, 8
+_MAX_GRADIENT = 5.0
 
 
 def default_dtype(device: th.device) -> th.dtype:
@@ -225,9 +226,12 @@ class Trainer:
         self._optimizer.zero_grad()
         loss = stage.update(updates, 1 - stage.augmented * (1 - self._settings.clean_share))
         loss.backward()
-        if not math.isfinite(value := loss.item()):
-            raise ValueError(f"The loss is {value} at update {self.progress.steps + 1}. {NAN_ADVICE}")
-        nn.utils.clip_grad_norm_(self._student.network.parameters(), 5.0, error_if_nonfinite=True, foreach=True)
+        gradient = nn.utils.clip_grad_norm_(self._student.network.parameters(), _MAX_GRADIENT, foreach=True)
+        # An update's one wait for a GPU. It keeps NaN out of the weights, which a checkpoint would store.
+        value, norm = th.stack([loss.detach(), gradient]).tolist()
+        for name, number in [("loss", value), ("gradient", norm)]:
+            if not math.isfinite(number):
+                raise ValueError(f"The {name} is {number} at update {self.progress.steps + 1}. {NAN_ADVICE}")
         self._optimizer.step()
         return value
 
