@@ -39,7 +39,7 @@ class Search(NamedTuple):
 
 class Replacement(NamedTuple):
     opacity: th.Tensor
-    texture: Texture
+    texture: th.Tensor  # As frames
     search: Search
 
 
@@ -141,7 +141,7 @@ class Background(PictureAugmentation):
     def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Replacement:
         return Replacement(
             opacity=per_sample((0.3 + 1.4 * draws[:, 0]).clamp(max=1)).to(x.dtype),
-            texture=self._texture_from(draws[:, 1 : 1 + _N_TEXTURE_DRAWS], x),
+            texture=self._paint(x, self._texture_from(draws[:, 1 : 1 + _N_TEXTURE_DRAWS], x)),
             search=_search(draws),
         )
 
@@ -161,7 +161,7 @@ class Background(PictureAugmentation):
 
     def transform(self, x: th.Tensor, replacement: Replacement, mask: th.Tensor | None = None) -> th.Tensor:
         weights = self._find(x, replacement.search, mask) * replacement.opacity
-        return th.addcmul(x, self._paint(x, replacement.texture) - x, weights).clamp(0, 1)
+        return th.addcmul(x, replacement.texture - x, weights).clamp(0, 1)
 
     def _change(self, images: th.Tensor, draws: th.Tensor, mask: th.Tensor | None) -> th.Tensor:
         draws = to_device(draws, images.device)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
+from sb3_visgen.augmentations.disguises import Camouflage, Repaint
 from sb3_visgen.checks import as_number, check_choice
 
 # Kinds of change, each alone or as ``kind=strength``, or a dict of strengths by kind
@@ -88,9 +89,20 @@ def _flaws(strength: float) -> list[Any]:
     return [_step(name, strength) for name in ("blur", "noise", "jpeg")]
 
 
-def mix_against(against: Against) -> list[Any]:
-    """The spec that gives a sample several of the changes. Surfaces are found before any colour changes."""
-    strengths = strengths_of(against)
+def _color_changes(strength: float, disguises: bool) -> Any:
+    if not disguises:
+        return _step("recolor", strength, usual=0.5, p=0.75)
+    changes = [_step("recolor", strength, usual=0.5), {Repaint: {"strength": min(strength, 1)}}]
+    return {"one_of": {"augmentations": changes, "weights": [0.65, 0.35], "p": 0.75}}
+
+
+def mix_against(against: Against, disguises: bool = False) -> list[Any]:
+    """
+    The spec that gives a sample several of the changes. Surfaces are found before any colour changes.
+
+    :param disguises: Add those changes of colours and backgrounds. They were chosen for a front end.
+    """
+    strengths, replace = strengths_of(against), Camouflage if disguises else "background"
     steps: list[Any] = []
     if "bump" in strengths and "camera" not in strengths:
         # On under half of the samples, so that an alignment which cannot tell finds no move.
@@ -98,21 +110,25 @@ def mix_against(against: Against) -> list[Any]:
     camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
     if camera and background:
         # Only the background tells how far the camera has turned, so it goes only with a small bump.
-        bumped = [{"camera": {"p": 0.2}}, {"background": {"p": 0.85 * background}}]
+        bumped = [{"camera": {"p": 0.2}}, {replace: {"p": 0.85 * background}}]
         steps.append({"one_of": [{"one_of": _camera_moves(camera)}, bumped]})
     elif camera:
         steps.append({"one_of": {"augmentations": _camera_moves(camera), "p": 0.7}})
     elif background:
-        steps.append({"background": {"p": 0.7 * background}})
+        steps.append({replace: {"p": 0.7 * background}})
     if "clutter" in strengths:
         steps.append(_step("clutter", strengths["clutter"], p=0.3))
     if "color" in strengths:
-        steps.append(_step("recolor", strengths["color"], usual=0.5, p=0.75))
+        steps.append(_color_changes(strengths["color"], disguises))
     if "lighting" in strengths:
         steps.append(_step("lighting", strengths["lighting"], p=0.3))
     if "noise" in strengths:
         steps.append({"one_of": {"augmentations": _flaws(strengths["noise"]), "p": 0.4}})
     return steps
+
+
+def repair_mix_against(against: Against) -> list[Any]:
+    return mix_against(against, disguises=True)
 
 
 def light_mix_against(against: Against) -> list[Any]:

@@ -12,11 +12,12 @@ import torch as th
 from torch import nn
 
 from sb3_visgen.migrations.robustify_checkpoints import upgrade_checkpoint
-from sb3_visgen.robust.repair import REPAIR_VERSION
 from sb3_visgen.storage.envelope import Envelope
 from sb3_visgen.storage.settings import settings_as_text
 
 _SUFFIX = ".partial"
+# The part that each version of the repairing network has added
+_ADDED_PARTS = {2: "overview", 3: "sharpener", 4: "edges"}
 
 
 class _CpuPickler(pickle.Pickler):
@@ -28,7 +29,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=6, settings_key="identity")
+    return Envelope(path, format=7, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def stored_parts(save_path: Path) -> StoredParts | None:
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
         content = _load(save_path.with_suffix(_SUFFIX))
         parts = {part for key in content["policy"] for part in key.split(".")}
-        version = REPAIR_VERSION if "sharpener" in parts else 2 if "overview" in parts else 1
+        version = max((number for number, part in _ADDED_PARTS.items() if part in parts), default=1)
         return StoredParts(content["identity"]["front_end"] == "True", "alignment" in parts, version)
     return None
 

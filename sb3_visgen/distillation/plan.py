@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.mixes import Against, choose_mix
+from sb3_visgen.augmentations.mixes import Against, choose_mix, repair_mix_against
 from sb3_visgen.distillation.checkpoint import StoredParts
 from sb3_visgen.distillation.place_mix import Fitting, place_mix
 from sb3_visgen.observations.spec import ObservationSpec
@@ -70,7 +70,8 @@ def make_plan(
     if front_end is None:
         front_end = is_frozen and bool(spec.color_images) and copy.takes_front_end(spec)
     aligns = front_end and (stored is None or stored.alignment) and suits_alignment(spec)
-    changes = choose_mix(options.against, options.augmentation, aligns=aligns)
+    asked_for = choose_mix(options.against, options.augmentation, aligns=aligns)
+    changes = choose_mix(options.against, options.augmentation, repair_mix_against, aligns) if front_end else asked_for
     make_mix = partial(Mix, spec, seed=settings.seed, device=copy.device, dtype=settings.dtype, repeatable=copy.window > 1)
     mix, fitting = make_mix(changes), None
     if is_open and not mix.is_repairable:
@@ -88,7 +89,7 @@ def make_plan(
     else:
         copy.check_trainable()
     recipe = _recipe(teacher, copy, mix, is_frozen, fitting)
-    identity = {"augmentation": changes, "front_end": front_end} | ({} if fitting is None else {"footage": fitting.digest})
+    identity = {"augmentation": asked_for, "front_end": front_end} | ({} if fitting is None else {"footage": fitting.digest})
     defaults = {"augmentation": choose_mix(None, "auto", aligns=aligns), "n_states": recipe.n_states}
     return Plan(copy, mix, recipe, identity, defaults)
 

@@ -11,7 +11,7 @@ from sb3_visgen.augmentations import Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.compose import AugmentationSpec, parts_of
 from sb3_visgen.augmentations.labels import ImageLabels
-from sb3_visgen.augmentations.mixes import Against, choose_mix
+from sb3_visgen.augmentations.mixes import Against, choose_mix, repair_mix_against
 from sb3_visgen.augmentations.scenery import MEMORY, OBSERVED_ROWS
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
@@ -122,4 +122,4 @@ class Mix:
 
 def front_end_mix(against: Against | None, augmentation: AugmentationSpec, spec: ObservationSpec, **options: Any) -> Mix:
     """The one on which a new front end is trained, for the two arguments of those names."""
-    return Mix(spec, choose_mix(against, augmentation, aligns=suits_alignment(spec)), **options)
+    return Mix(spec, choose_mix(against, augmentation, repair_mix_against, suits_alignment(spec)), **options)

@@ -6,6 +6,8 @@ import torch as th
 import torch.nn.functional as F
 from torch import nn
 
+from sb3_visgen.robust.edges import Edges
+
 # The channels at a half, a quarter and an eighth of the frame's size, and the length of the code for a whole frame
 _FINE, _COARSE, _OVERVIEW, _CODE = 16, 32, 16, 128
 _MAX_OVERVIEW_SIDE = 12
@@ -72,12 +74,13 @@ class Painter(nn.Module):
     """
 
     scenery: th.Tensor
+    _n_hints = 0
 
     def __init__(self, n_colors: int, height: int, width: int) -> None:
         super().__init__()
         self._size = height, width
         rows, columns = math.ceil(height / 4), math.ceil(width / 4)
-        self.stem = nn.Conv2d(4 * n_colors, _FINE, 3, padding=1)
+        self.stem = nn.Conv2d(4 * (n_colors + self._n_hints), _FINE, 3, padding=1)
         self.down = nn.Conv2d(_FINE, _COARSE, 3, 2, 1)
         self.place = nn.Parameter(th.zeros(rows, columns, _COARSE))
         self.before = nn.Conv2d(_COARSE, _COARSE, 3, padding=1)
@@ -95,7 +98,7 @@ class Painter(nn.Module):
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
         own, scenery = _gather(_padded(frames)), _gather(_padded(self.scenery.to(frames.dtype)))
-        fine = self.stem((own - 0.5).mul_(4)).relu_()
+        fine = self.stem(self._with_hints((own - 0.5).mul_(4), frames)).relu_()
         coarse = self.down(fine)
         coarse = (coarse + self.place.to(coarse.dtype).permute(2, 0, 1)).relu_()
         coarse = coarse + self.before(coarse).relu_()
@@ -108,3 +111,19 @@ class Painter(nn.Module):
         painted = th.lerp(own, new, (_STEEPNESS * is_new).sigmoid())
         painted = th.lerp(painted, scenery + 0.25 * tint, (_STEEPNESS * is_scenery).sigmoid())
         return _spread(painted)[:, :, : self._size[0], : self._size[1]].contiguous()
+
+    def _with_hints(self, inputs: th.Tensor, frames: th.Tensor) -> th.Tensor:
+        return inputs
+
+
+class EdgePainter(Painter):
+    """It also sees the frame's :class:`Edges`."""
+
+    _n_hints = Edges.n_planes
+
+    def __init__(self, n_colors: int, height: int, width: int) -> None:
+        super().__init__(n_colors, height, width)
+        self.edges = Edges(height, width)
+
+    def _with_hints(self, inputs: th.Tensor, frames: th.Tensor) -> th.Tensor:
+        return th.cat([inputs, _gather(_padded(self.edges(frames)))], dim=1)

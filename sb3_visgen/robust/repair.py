@@ -12,11 +12,12 @@ from sb3_visgen.migrations.front_ends import move_weights_to_painter, upgrade_re
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 from sb3_visgen.robust.first_painter import FirstPainter
-from sb3_visgen.robust.painter import Painter
+from sb3_visgen.robust.painter import EdgePainter, Painter
 from sb3_visgen.robust.sharpener import Sharpener
 
-# That of a new front end. The first has another painter, and only the third has a sharpener.
-REPAIR_VERSION = 3
+# The painter of each version of the network. From the third on, a sharpener comes before it.
+_PAINTERS = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
+REPAIR_VERSION = max(_PAINTERS)
 _PATCHES_PER_SIDE = 8
 
 
@@ -45,8 +46,8 @@ class FrameRepair(nn.Module):
         self._n_frames, self._size = shape.n_frames, (shape.height, shape.width)
         self.n_colors = n = shape.n_colors
         self.low, self.high = shape.color_range(scaled) if shape.black_and_white() else (0.0, 1.0)
-        self.painter = (FirstPainter if version == 1 else Painter)(n, *self._size)
-        self.sharpener = Sharpener(*self._size) if version == REPAIR_VERSION else nn.Identity()
+        self.painter = _PAINTERS[version](n, *self._size)
+        self.sharpener = Sharpener(*self._size) if version >= 3 else nn.Identity()
         self.alignment = FrameAlignment(n, *self._size) if align else None
         self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)

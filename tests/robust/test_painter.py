@@ -2,7 +2,7 @@ import pytest
 import torch as th
 import torch.nn.functional as F
 
-from sb3_visgen.robust.painter import Painter, _gather, _spread
+from sb3_visgen.robust.painter import EdgePainter, Painter, _gather, _spread
 
 
 def test_gathering_is_torch_s_unshuffle_with_the_colours_last_and_spreading_undoes_it():
@@ -14,7 +14,7 @@ def test_gathering_is_torch_s_unshuffle_with_the_colours_last_and_spreading_undo
 @pytest.mark.parametrize("shape", [(1, 3, 5), (3, 84, 84), (3, 37, 50), (3, 101, 210)])
 @pytest.mark.parametrize("shown", ["own", "scenery"])
 def test_its_gates_give_each_pixel_of_the_frame_or_of_the_scenery_at_any_size(shape, shown):
-    painter, frames, known = Painter(*shape), th.rand(2, *shape), th.rand(5, *shape)
+    painter, frames, known = EdgePainter(*shape), th.rand(2, *shape), th.rand(5, *shape)
     painter.learn_scenery(known)
     with th.no_grad():
         for head, bias in zip(painter.heads, [-9, 9 if shown == "scenery" else -9, 0, 0], strict=True):
