@@ -97,9 +97,9 @@ class PlaceBackground(Background):
         if self._key not in self._views:
             return images
         view, sizes = self._views[self._key], [1 + self.objects.n_draws, 1, 1, 1, 1]
-        object_draws, frame, sharpness, guess, shadows = to_device(draws[:, : sum(sizes)], images.device).split(sizes, dim=1)
+        object_draws, _, sharpness, guess, shadows = to_device(draws[:, : sum(sizes)], images.device).split(sizes, dim=1)
         weights = self.find(images, draws, mask)
-        first = (frame * len(view.backdrops)).long().cpu()
+        first = (draws[:, sizes[0], None] * len(view.backdrops)).long()  # On the host, where the backdrops are
         frames = to_device(view.backdrops[(first + th.arange(weights.shape[1])) % len(view.backdrops)], images.device)
         light = shade(self._colors(images), to_device(view.usual, images.device)) * per_sample(shadows < _SHADOW_SHARE)
         light = th.where(weights > 0, 1, light).to(images.dtype)
