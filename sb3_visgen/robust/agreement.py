@@ -83,8 +83,8 @@ class Agreement:
         }
         for threshold in thresholds.values():
             threshold.zero_()
-        site.share()
-        batches = (self._source.sample(self._n_windows, self._window) for _ in range(self._n_batches))
+        batches = [self._source.sample(self._n_windows, self._window) for _ in range(self._n_batches)]
+        site.take_as_unmoved([self._mix.as_seen(to_tensors(batch.observations, self._student.device)) for batch in batches])
         mixes = self._mixes | {"training": self._mix}
 
         def unrepaired(observations: Any, context: Context) -> Outputs:

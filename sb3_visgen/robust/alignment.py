@@ -1,5 +1,7 @@
 """A network that tells how the camera has turned, moved or zoomed, so that a frame can be put back in its place."""
 
+from typing import Any
+
 import torch as th
 import torch.nn.functional as F
 from torch import nn
@@ -13,7 +15,7 @@ _SIDE = 32
 # How far each look reaches from the centre, and how large its corrections are. In training, a moved frame has an
 # invented border that would give its movement away, so the first look keeps to a disc that the border seldom enters.
 _REACH, _STEP = (0.7, 0.9, 0.9), (1.0, 0.3, 0.3)
-# In half sides, which is about a pixel of 64
+# A smaller move is never undone. It is in half sides, and about a pixel of 64.
 _LEAST_MOVE = 0.03
 
 
@@ -48,6 +50,7 @@ class FrameAlignment(nn.Module):
     windows: th.Tensor
     outlines: th.Tensor
     unmoved: th.Tensor
+    least_move: th.Tensor
 
     def __init__(self, n_colors: int, height: int, width: int) -> None:
         super().__init__()
@@ -63,6 +66,7 @@ class FrameAlignment(nn.Module):
         }
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
+        self.register_buffer("least_move", th.tensor(_LEAST_MOVE))
         self.looks = nn.ModuleList(_estimator(n_colors) for _ in _REACH)
         self.reset_parameters()
 
@@ -90,11 +94,18 @@ class FrameAlignment(nn.Module):
             pose = poses[-1].detach()
         return poses
 
+    def size_of(self, pose: th.Tensor) -> th.Tensor:
+        """How far each pose moves a frame, in half sides, as (batch, 1)."""
+        change = pose - self.unmoved
+        return (change[:, 2:].square().sum(1, keepdim=True) + change[:, :2].square().sum(1, keepdim=True) / 2).sqrt()
+
+    def allow_for(self, error: th.Tensor) -> None:
+        """From now on, an estimate of a smaller size than this counts as no move."""
+        self.least_move.copy_(error.clamp(min=_LEAST_MOVE))
+
     def settled(self, pose: th.Tensor) -> th.Tensor:
         """No move in place of one that is about as small as its own error, since moving a frame blurs it."""
-        change = pose - self.unmoved
-        size = change[:, 2:].square().sum(1, keepdim=True) + change[:, :2].square().sum(1, keepdim=True) / 2
-        return th.where(size < _LEAST_MOVE**2, self.unmoved, pose)
+        return th.where(self.size_of(pose) < self.least_move, self.unmoved, pose)
 
     def undo(self, planes: th.Tensor, pose: th.Tensor, mode: str = "bilinear") -> th.Tensor:
         """Move all channels back. What the moved camera did not see becomes 0."""
@@ -107,3 +118,11 @@ class FrameAlignment(nn.Module):
         if is_exported() or not planes.is_cpu:
             return move(planes, pose)
         return change_rows((pose != self.unmoved).any(1), move, (planes, pose), planes)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.setdefault(f"{prefix}least_move", th.tensor(_LEAST_MOVE))  # Version 0.1.0 did not store it.
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state["_buffers"].setdefault("least_move", state["_buffers"]["unmoved"].new_tensor(_LEAST_MOVE))
+        super().__setstate__(state)

@@ -15,7 +15,7 @@ from sb3_visgen.patching import patch
 from sb3_visgen.robust.repair import REPAIR_VERSION, FrameRepair
 from sb3_visgen.robust.unfamiliarity import choose_limits, highest, measure, require_limits, score
 
-# A frame is familiar at least up to this multiple of the change that this share of the known frames stay below.
+# A change or a move is familiar at least up to this multiple of the one that this share of the known frames stay below.
 _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
 
 
@@ -102,6 +102,16 @@ class FrontEndSite:
         inputs = self.inputs(observations)
         for key, repair in self.repairs.items():
             repair.painter.learn_scenery(repair.colors(inputs[key])[:, -1])
+
+    @th.no_grad()
+    def take_as_unmoved(self, batches: Sequence[Any]) -> None:
+        """Let the alignments ignore moves as large as those that they wrongly find in these observations."""
+        inputs = [self.inputs(observations) for observations in batches]
+        for key, repair in self.repairs.items():
+            if repair.alignment is not None:
+                poses = th.cat([repair.alignment(repair.colors(entries[key])[:, -1])[-1] for entries in inputs])
+                repair.alignment.allow_for(_FAMILIAR_MARGIN * repair.alignment.size_of(poses).quantile(_FAMILIAR_SHARE))
+        self.share()
 
     @th.no_grad()
     def take_as_familiar(self, batches: Sequence[Any]) -> None:
