@@ -16,7 +16,7 @@ from sb3_visgen.robust.painter import EdgePainter, Painter
 from sb3_visgen.robust.sharpener import Sharpener
 
 # The painter of each version of the network. From the third on, a sharpener comes before it.
-_PAINTERS = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
+_PAINTERS: dict[int, type[FirstPainter | Painter]] = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
 REPAIR_VERSION = max(_PAINTERS)
 _PATCHES_PER_SIDE = 8
 

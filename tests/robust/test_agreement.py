@@ -87,3 +87,21 @@ def test_frames_pass_up_to_the_change_that_spares_most_of_what_a_harmful_repair_
 
     # Four fifths of all frames are at most 0.36 brighter than the source's.
     assert threshold(as_agent(Meter(is_dark)), painting(0.25, is_dark), monkeypatch) == pytest.approx(0.41, abs=0.05)
+
+
+def test_a_move_that_is_wrongly_found_in_known_frames_is_ignored_and_a_larger_one_is_not():
+    th.manual_seed(0)
+    spec = ObservationSpec.infer(Shades.observation_space)
+    student = as_agent(Meter(mean)).with_front_end(spec, align=True)
+    repair = student.model.front_end.repairs[0]
+
+    def estimate(colors):
+        """No move up to a shade of 0.65, and from there on one that reaches 0.1 in the brightest known frames."""
+        right = (2 * (mean(colors) - 0.65)).clamp(min=0)
+        return [th.stack([th.ones_like(right), 0 * right, right, 0 * right], dim=1)]
+
+    repair.repair, repair.alignment.forward = lambda colors: colors, estimate
+    mix = Mix(spec, "recolor", 0, th.device("cpu"))
+    Agreement(as_agent(Meter(mean)), student, Shades(), mix, 8, 64, seed=0).choose_familiar_change()
+    shades = th.tensor([0.5, 0.7, 0.8]).view(3, 1, 1, 1, 1).expand(-1, 1, 3, 16, 16)
+    assert repair.pose(shades)[:, 2].tolist() == pytest.approx([0, 0, 0.3], abs=1e-5)
