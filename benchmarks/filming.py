@@ -12,11 +12,9 @@ from arm import ShortLift
 from front_ends import load_teacher
 from stable_baselines3.common.base_class import BaseAlgorithm
 from suite import Task
-from tasks import SmallCarRacing
 
 from sb3_visgen import evaluate_generalization
 from sb3_visgen.envs import VisualShift
-from sb3_visgen.envs.mujoco.dmc import DMCEnv
 from sb3_visgen.observations.entries import from_entries, map_entries, to_entries
 
 N_FRAMES = 300
@@ -33,17 +31,11 @@ class Filmed(NamedTuple):
 
 
 def _fixed(env: Any) -> gym.Env:
-    """These tasks draw their colours or textures, and Lift its camera, for each episode. A real place has one of each."""
+    """Maze and Lift draw their textures, and Lift its camera, for each episode. A real place has one of each."""
     game = env.unwrapped
     if isinstance(env, ShortLift):
         game.looks, move = game.looks[:1], env._move_camera
         env._move_camera = lambda rng: move(np.random.default_rng(0))
-    elif isinstance(env, SmallCarRacing):
-        game.np_random = np.random.default_rng(0)
-        game._init_colors()
-        game.domain_randomize = False
-    elif isinstance(game, DMCEnv):
-        game._colors = game._colors[:1]
     else:
         game._themes = {surface: themes[:1] for surface, themes in game._themes.items()}
     return env
