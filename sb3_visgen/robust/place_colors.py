@@ -24,6 +24,8 @@ _LEAST_SHARE = 1e-4
 _NEARNESS = 0.05
 # Colours within this distance of one that is taken are other sides of the same object.
 _SAME_OBJECT = 0.4
+# Added to the squared distance of a colour that covers far too little to be the object, so that any other one wins
+_SPECK_DISTANCE = 10.0
 _N_RECOLORINGS = 32
 
 
@@ -89,6 +91,12 @@ def _distances(first: th.Tensor, second: th.Tensor) -> th.Tensor:
     return th.cdist(place(first), place(second))
 
 
+def _object_sizes(palette: _Palette, cells: th.Tensor) -> th.Tensor:
+    """For each of those cells, the moving share of the pixels that have its colour, or that of another side of its object."""
+    colors = palette.color[cells]
+    return (_distances(colors, colors) < _SAME_OBJECT).float() @ palette.moving[cells]
+
+
 class PlaceColors(NamedTuple):
     """
     :param is_task: For each cell of colours, whether it shows the task's objects in the footage
@@ -114,7 +122,9 @@ def place_colors(seen: th.Tensor, footage: th.Tensor) -> PlaceColors:
     is_taken, changes = th.zeros_like(is_new), th.zeros(_N_RECOLORINGS, *centres.shape)
     if is_lacking.any() and is_new.any():
         old, new = known.color[is_lacking], filmed.color[is_new]
-        chances = (filmed.moving[is_new].log() - _distances(old, new).square() / _NEARNESS).softmax(1)
+        is_speck = _object_sizes(filmed, is_new) < _LACKING_SHARE * _object_sizes(known, is_lacking)[:, None]
+        distances = _distances(old, new).square() + _SPECK_DISTANCE * is_speck
+        chances = (filmed.moving[is_new].log() - distances / _NEARNESS).softmax(1)
         chosen = chances.multinomial(_N_RECOLORINGS, replacement=True, generator=th.Generator().manual_seed(0))
         changes[:, is_lacking] = new[chosen.T] - old
         taken = new[known.moving[is_lacking] @ chances > _LEAST_SHARE]

@@ -103,6 +103,16 @@ def test_a_darker_object_is_not_taken_for_a_new_thing_that_moves_beside_it():
     assert share_of(stranger, view.backdrops / 255) == share_of(stranger, footage)
 
 
+def test_a_speck_of_a_nearer_colour_is_not_taken_for_the_object():
+    ball = (0.1, 0.9, 0.9)
+    footage = table(1, [*NEW_ROOM[:-1], ball])
+    for step, frame in enumerate(footage):
+        frame[:, 58, step : step + 2] = th.tensor((0.7, 0.15, 0.1)).view(3, 1)
+    view = view_of(SEEN, footage)
+    assert share_of(ball, view.backdrops / 255) == 0
+    assert share_of(ball, in_place(SEEN.repeat(3, 1, 1, 1), view)) > 0.6 * share_of(BALL, SEEN)
+
+
 def test_a_shadow_falls_on_the_backdrop_and_is_no_part_of_it():
     seen, footage = SEEN.clone(), table(1, NEW_ROOM)
     for step in range(len(seen)):
