@@ -326,7 +326,7 @@ def one_liners() -> Rows:
     low, high = where(copies, method="env").groupby("task")["cpu_seconds"].mean().agg(["min", "max"]) / 60
     return [
         *rows,
-        ["`robustify`", f"{before:.0%}", f"{after:.0%}", f"{low:.0f} to {high:.0f} minutes of one core, after training"],
+        ["`robustify`", f"{before:.0%}", f"{after:.0%}", f"{low:.0f} to {high:.0f} minutes of one slow core, after training"],
     ]
 
 
