@@ -138,6 +138,7 @@ def test_a_file_moves_some_frames_back_and_leaves_others_as_its_agent_does(kind,
     (repair,) = robust.front_end.repairs if kind == "module" else robust.policy.features_extractor.front_ends
     for look in repair.alignment.looks:
         th.nn.init.zeros_(look[-1].weight), th.nn.init.zeros_(look[-1].bias)
+    repair.alignment.allow_for(th.zeros(()))  # It has allowed for the errors of its trained weights.
     with th.no_grad():  # Blank frames stay, and others move.
         look[-1].weight.normal_(0, 0.2)
         look[-1].bias.copy_(-look(th.zeros(1, 3, 32, 32))[0])
