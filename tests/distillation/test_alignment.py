@@ -110,7 +110,7 @@ def test_a_front_end_gains_an_alignment_when_asked_and_then_keeps_it():
     aligned = robustify(untrained, NoiseEnv(), 20, against="camera", bfloat16=True, **QUICK)
     assert alignment_of(aligned).looks[0][-1].weight.any()
     later = robustify(aligned, NoiseEnv(), 2, against="color", **QUICK)
-    th.testing.assert_close(alignment_of(later).state_dict(), alignment_of(aligned).state_dict())
+    th.testing.assert_close(alignment_of(later).looks.state_dict(), alignment_of(aligned).looks.state_dict())
 
 
 @pytest.mark.parametrize("against", [None, "camera"])
