@@ -82,6 +82,9 @@ netrand:
     small_coinrun:
       extractor: {randomization: {residual: false, mask: *velocity_boxes}}
       callbacks: {NetworkRandomizationCallback: {warmup: [0.1, 0.2]}}
+    small_maze:
+      extractor: {randomization: {residual: false}}
+      callbacks: {NetworkRandomizationCallback: {warmup: [0.3, 0.5]}}
 netrand_nofm:
   <<: *no_fm
   title: the random layer, without feature matching

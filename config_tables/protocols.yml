@@ -339,6 +339,20 @@ reduced/ppo:
         vf_coef: 0.25
         normalize: {norm_obs: false, norm_reward: true}
         vec_env_wrapper: sb3_visgen.envs.native_pool
+    small_maze:
+      envs: [VisGen/Maze-v0]
+      note: A smaller map, small frames and short episodes
+      settings:
+        n_timesteps: 400_000
+        env_kwargs: {size: 9, image_size: 36, max_episode_steps: 300}
+        n_envs: 8
+        n_steps: 128
+        batch_size: 128
+        n_epochs: 2
+        learning_rate: 0.0005
+        gamma: 0.95
+        ent_coef: 0.01
+        normalize: {norm_obs: false, norm_reward: true}
     small_cartpole:
       <<: *cartpole
       tags: []

@@ -108,6 +108,24 @@ def test_maze_is_solvable_and_lasts_90_seconds(require, split):
     assert sum(rewards) >= 150 and saw_goal
 
 
+@pytest.mark.parametrize("size", [7, 9, 31])
+def test_maze_has_the_size_asked_for_and_starts_away_from_its_goal(require, size):
+    require(MAZE)
+    for layout in range(3):
+        with gym.make(MAZE, size=size, layout=layout, image_size=16) as env:
+            maze = env.unwrapped
+            assert maze.walls.shape == (size, size)
+            for seed in range(10):
+                env.reset(seed=seed)
+                assert np.linalg.norm(maze.position - maze.goal) >= 1 and not maze.walls[tuple(maze.position.astype(int))]
+
+
+@pytest.mark.parametrize("size", [5, 10, 33])
+def test_maze_refuses_other_sizes(size):
+    with pytest.raises(ValueError, match=f"odd number of cells from 7 to 31, but it is {size}"):
+        gym.make(MAZE, size=size)
+
+
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_lift_is_solvable_and_lasts_250_steps(require, split):
     require(LIFT)

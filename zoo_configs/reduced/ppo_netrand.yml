@@ -32,6 +32,21 @@ VisGen/Procgen-starpilot-v0: &starpilot
   vec_env_wrapper: sb3_visgen.envs.native_pool
   callback: [sb3_visgen.NetworkRandomizationCallback]
 
+# A smaller map, small frames and short episodes
+VisGen/Maze-v0: &small_maze
+  policy: sb3_visgen.policies.VisGenPolicy(randomization={'residual':False})
+  n_timesteps: 400_000
+  env_kwargs: {size: 9, image_size: 36, max_episode_steps: 300}
+  n_envs: 8
+  n_steps: 128
+  batch_size: 128
+  n_epochs: 2
+  learning_rate: 0.0005
+  gamma: 0.95
+  ent_coef: 0.01
+  normalize: {norm_obs: false, norm_reward: true}
+  callback: [{sb3_visgen.NetworkRandomizationCallback: {warmup: [0.3, 0.5]}}]
+
 # Appendix J: two tanh networks of 64x64 on states, where methods for images are refused. The other settings are ours.
 VisGen/CartPole-Dynamics-v0: &small_cartpole
   policy: sb3_visgen.policies.VisGenPolicy(share_features_extractor=False, randomization=True, published=True)

@@ -18,7 +18,7 @@ SPLITS = tuple(_THEMES)
 _STEPS_PER_SECOND = 15  # DeepMind Lab's 60 frames a second, with an action repeat of 4
 _TIME_LIMIT = 90 * _STEPS_PER_SECOND
 # Lengths are in cells.
-_SIDE = 11
+_MIN_SIZE, _MAX_SIZE = 7, 31
 _SPEED = 0.2
 _TURN = np.radians(8.5)
 _BODY = 0.2
@@ -28,18 +28,18 @@ _ACTIONS = [(1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0), (0, 0, 1), (0, 0, -1),
 
 
 def _build_model(walls: np.ndarray) -> tuple[str, dict[str, bytes]]:
-    files, assets = {}, []
+    files, assets, side = {}, [], len(walls)
     for surface, themes, kind in (("floor", FLOORS, "2d"), ("wall", WALLS, "cube")):
         for index, theme in enumerate(themes):
             name = f"{surface}{index}"
             files[f"{name}.png"] = texture_png(surface, theme)
-            repeat = f'texrepeat="{_SIDE} {_SIDE}"' if surface == "floor" else ""
+            repeat = f'texrepeat="{side} {side}"' if surface == "floor" else ""
             assets.append(f'<texture name="{name}" type="{kind}" file="{name}.png"/>')
             assets.append(f'<material name="{name}" texture="{name}" specular="0" {repeat}/>')
     boxes = [f'<geom type="box" size=".5 .5 .5" pos="{x + 0.5} {y + 0.5} .5"/>' for x, y in np.argwhere(walls)]
     xml = f"""
     <mujoco>
-      <statistic extent="{_SIDE}"/>
+      <statistic extent="{side}"/>
       <visual>
         <headlight ambient=".7 .7 .7" diffuse=".3 .3 .3" specular="0 0 0"/>
         <quality numquads="1" numslices="12" numstacks="8"/>
@@ -50,7 +50,7 @@ def _build_model(walls: np.ndarray) -> tuple[str, dict[str, bytes]]:
         {"".join(assets)}
       </asset>
       <worldbody>
-        <geom name="floor" type="plane" size="{_SIDE / 2} {_SIDE / 2} {_SIDE}" pos="{_SIDE / 2} {_SIDE / 2} 0"/>
+        <geom name="floor" type="plane" size="{side / 2} {side / 2} {side}" pos="{side / 2} {side / 2} 0"/>
         {"".join(boxes)}
         <body name="eye" mocap="true"><camera pos="0 0 .45" xyaxes="0 -1 0 0 0 1" fovy="90"/></body>
         <body name="goal" mocap="true"><site type="sphere" size=".22" pos="0 0 .35" rgba="1 .45 .05 1"/></body>
@@ -70,14 +70,20 @@ class MazeEnv(gym.Env):
     :param layout: Seed of the map and of the choice of seen themes. The paper averages over ten layouts.
     :param image_size: Side of the RGB observation
     :param render_mode: ``rgb_array`` or None
+    :param size: Side of the map in cells, with its outer walls. It is odd, from 7 to 31.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": _STEPS_PER_SECOND}  # noqa: RUF012
     position: np.ndarray
     heading: float
 
-    def __init__(self, split: str = "train", layout: int = 0, image_size: int = 64, render_mode: str | None = None) -> None:
+    def __init__(
+        self, split: str = "train", layout: int = 0, image_size: int = 64, render_mode: str | None = None, size: int = 11
+    ) -> None:
         check_choice("split", split, SPLITS)
+        size = as_count("size", size)
+        if size % 2 == 0 or not _MIN_SIZE <= size <= _MAX_SIZE:
+            raise ValueError(f"`size` must be an odd number of cells from {_MIN_SIZE} to {_MAX_SIZE}, but it is {size}.")
         load_dm_control(MUJOCO)
         import labmaze
         from dm_control import mujoco
@@ -85,7 +91,7 @@ class MazeEnv(gym.Env):
         self.split = split
         self.render_mode = render_mode
         seed = as_count("layout", layout, minimum=0) + 1
-        maze = labmaze.RandomMaze(_SIDE, _SIDE, max_rooms=4, room_min_size=3, room_max_size=5, random_seed=seed)
+        maze = labmaze.RandomMaze(size, size, max_rooms=4, room_min_size=3, room_max_size=5, random_seed=seed)
         self.walls = np.array(maze.entity_layer) == "*"
         self._cells = np.argwhere(~self.walls) + 0.5
         rng = np.random.default_rng(seed)
@@ -131,7 +137,9 @@ class MazeEnv(gym.Env):
         self._physics.free()
 
     def _respawn(self) -> None:
-        self.position = self.np_random.choice(self._cells[np.linalg.norm(self._cells - self.goal, axis=1) > 2])
+        """Over two cells from the goal, or as far as a small map allows."""
+        distances = np.linalg.norm(self._cells - self.goal, axis=1)
+        self.position = self.np_random.choice(self._cells[(distances > 2) | (distances == distances.max())])
         self.heading = self.np_random.uniform(0, 2 * np.pi)
 
     def _observe(self) -> np.ndarray:
