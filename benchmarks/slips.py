@@ -116,7 +116,7 @@ def compressed(frames: th.Tensor) -> th.Tensor:
     file = io.BytesIO()
     with av.open(file, "w", "mp4") as video:
         stream: Any = video.add_stream("libx264", 30, options={"g": "30"})
-        stream.height, stream.width = frames.shape[2:]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[2:]
         for frame in (255 * frames).round().byte().permute(0, 2, 3, 1).contiguous().numpy():
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         video.mux(stream.encode())

@@ -120,6 +120,6 @@ def _encode(pictures: Iterator[Image.Image], fps: int, path: Path) -> None:
         for image in pictures:
             image = image.crop((0, 0, image.width // 2 * 2, image.height // 2 * 2))  # H.264 needs even sides.
             if not stream.codec_context.is_open:
-                stream.width, stream.height = image.size
+                stream.codec_context.width, stream.codec_context.height = image.size
             container.mux(stream.encode(av.VideoFrame.from_image(image)))
         container.mux(stream.encode())
