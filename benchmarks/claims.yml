@@ -31,6 +31,9 @@ lee:
     theirs: 40% → 59%
   - claim: It helps in a 3D maze, more than training on 16 looks does (Table 3)
     theirs: 55 → 358, against 218
+    ours: "{small_maze ppo_baseline test} → {small_maze ppo_netrand test}, and 16 looks were not tried"
+    budget: 400k steps on a small map
+    held: "No"
   - claim: It helps a robot arm, more than training on 25 looks does (Table 3)
     theirs: 59 → 357, against 169
   - claim: It resists the FGSM attack (Table 4)
