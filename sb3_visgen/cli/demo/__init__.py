@@ -40,7 +40,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     defaults = ["--methods", *methods, "--envs", _ENV, "--seeds", *args.seeds, "--episodes", "500"]
     args = sweep.parse([*defaults, f"--folder={args.folder}", *rest])
     if args.methods == _SHORT and not args.robustify_args:
-        args.robustify_args = ["--gradient-steps", "1500"]  # This game needs fewer than the default.
+        args.robustify_args = ["--gradient-steps", "600"]  # This game needs fewer than the default.
     return args
 
 
