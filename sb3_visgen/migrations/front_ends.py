@@ -20,6 +20,7 @@ def move_weights_to_painter(weights: dict[str, Any], prefix: str) -> None:
 def upgrade_repair(state: dict[str, Any]) -> dict[str, Any]:
     """The state of one that was pickled whole. With no threshold, it repairs every frame, as it did."""
     modules = state["_modules"]
+    modules.setdefault("blur_check", None)
     if "painter" in modules:
         return state
     painter = object.__new__(resolve("robust.first_painter.FirstPainter"))

@@ -11,11 +11,13 @@ from sb3_visgen.devices import is_exported, is_traced
 from sb3_visgen.migrations.front_ends import move_weights_to_painter, upgrade_repair
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
+from sb3_visgen.robust.blur_check import BlurCheck
 from sb3_visgen.robust.first_painter import FirstPainter
 from sb3_visgen.robust.painter import EdgePainter, Painter
 from sb3_visgen.robust.sharpener import Sharpener
 
-# The painter of each version of the network. From the third on, a sharpener comes before it.
+# The painter of each version of the network. From the third on, a sharpener comes before it, and from the
+# fourth on, a check of blurred frames follows.
 _PAINTERS: dict[int, type[FirstPainter | Painter]] = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
 REPAIR_VERSION = max(_PAINTERS)
 _PATCHES_PER_SIDE = 8
@@ -48,6 +50,7 @@ class FrameRepair(nn.Module):
         self.low, self.high = shape.color_range(scaled) if shape.black_and_white() else (0.0, 1.0)
         self.painter = _PAINTERS[version](n, *self._size)
         self.sharpener = Sharpener(*self._size) if version >= 3 else nn.Identity()
+        self.blur_check = BlurCheck(*self._size) if version >= 4 else None
         self.alignment = FrameAlignment(n, *self._size) if align else None
         self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
@@ -93,7 +96,7 @@ class FrameRepair(nn.Module):
 
     def repaired(self, colors: th.Tensor) -> th.Tensor:
         """The frames after alignment and repair, however familiar they are."""
-        return self.repair(self.moved_back(colors, self.pose(colors))).clamp(0, 1)
+        return self._checked_repair(self.moved_back(colors, self.pose(colors))).clamp(0, 1)
 
     def on_repair(self, colors: th.Tensor, repaired: th.Tensor) -> None:
         """Each call of the module passes here with its frames and what :meth:`repaired` gives, for an export to overhear."""
@@ -114,16 +117,23 @@ class FrameRepair(nn.Module):
         is_familiar = (_change(colors, repaired) - self.familiar_change).amax(1) < 0
         return th.where(is_familiar.reshape(-1, *[1] * (images.dim() - 1)), images, changed)
 
+    def _checked_repair(self, colors: th.Tensor) -> th.Tensor:
+        repaired = self.repair(colors)
+        if self.blur_check is None:
+            return repaired
+        frames = (x.reshape(-1, self.n_colors, *self._size) for x in (colors, repaired))
+        return self.blur_check(*frames).reshape(-1, *colors.shape[1:])
+
     def _repair_new(self, colors: th.Tensor) -> th.Tensor:
         """When an agent acts, all frames of a stack but the newest have been repaired in the step before."""
         if self._n_frames == 1 or th.is_grad_enabled() or is_exported() or is_traced(colors.device) or not colors.is_cpu:
-            return self.repair(colors)
+            return self._checked_repair(colors)
         versions = [weights._version for weights in self.parameters()]
         last_versions, last_colors, last_repaired = self._last or ([], colors, colors)
         if versions == last_versions and th.equal(colors[:, :-1], last_colors[:, 1:]):
-            repaired = th.cat([last_repaired[:, 1:], self.repair(colors[:, -1:])], dim=1)
+            repaired = th.cat([last_repaired[:, 1:], self._checked_repair(colors[:, -1:])], dim=1)
         else:
-            repaired = self.repair(colors)
+            repaired = self._checked_repair(colors)
         self._last = versions, colors.clone(), repaired
         return repaired
 
