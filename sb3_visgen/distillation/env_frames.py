@@ -63,6 +63,8 @@ class EnvFrames(FrameSource):
     :param made_from: The env as the user has passed it
     """
 
+    shows_best_play = True
+
     def __init__(
         self,
         teacher: Agent,

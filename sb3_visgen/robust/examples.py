@@ -26,16 +26,23 @@ class Example(NamedTuple):
 
 @th.no_grad()
 def make_examples(
-    site: FrontEndSite, mix: Mix, raw: Any, masks: Any, window: int, clean_share: float, dtype: th.dtype
+    site: FrontEndSite,
+    mix: Mix,
+    raw: Any,
+    masks: Any,
+    draws: list[th.Tensor],
+    window: int,
+    clean_share: float,
+    dtype: th.dtype,
 ) -> dict[str, Example]:
     """
     For each colour image of some observations, by key.
 
+    :param draws: From :meth:`Mix.draws_for_repair`
     :param window: So many successive rows get the same change.
     :param dtype: That of the changed colours
     """
     n_windows = count_rows(raw) // window
-    draws = mix.draws_for_repair(n_windows, window)
     moved, backgrounds = mix.labels(raw, draws, masks)
     clean, moved, changed = (site.inputs(mix.as_seen(x)) for x in (raw, moved, mix.augmenter(raw, draws, masks)))
     is_clean = to_device((th.rand(n_windows, 1, 1, 1, 1) < clean_share).repeat_interleave(window, 0), mix.device)

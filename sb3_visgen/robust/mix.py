@@ -1,6 +1,7 @@
 """Change stored observations, and bring them into the units in which an agent sees them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from sb3_visgen.augmentations.mixes import Against, choose_mix, repair_mix_again
 from sb3_visgen.augmentations.scenery import MEMORY, OBSERVED_ROWS
 from sb3_visgen.observations.entries import count_rows, from_entries, take_rows, to_entries, to_tensors
 from sb3_visgen.observations.spec import ObservationSpec
+from sb3_visgen.patching import patch
 
 _USUAL_PIXELS = 96 * 96
 # Of the samples that a step of the camera would move, a repair gets this share moved.
@@ -80,6 +82,14 @@ class Mix:
             x = image.to_unit(to_entries(raw)[key])
             for rows in (th.arange(MEMORY, device=x.device) % len(x)).split(OBSERVED_ROWS):
                 image.observe(x[rows])
+
+    @contextmanager
+    def keeping_scenery(self) -> Iterator[None]:
+        """The augmentations learn nothing from the frames that they change in this block."""
+        with ExitStack() as stack:
+            for _, image, _ in self.augmenter.by_image():
+                stack.enter_context(patch(image, "observe", lambda _: None))
+            yield
 
     def draws_for_repair(self, n: int, repeat: int = 1) -> list[th.Tensor]:
         """

@@ -38,6 +38,8 @@ class FrameSource(ABC):
     observation_space: spaces.Space
     # False if the teacher observes something else, so that it can only be asked through the labels
     suits_teacher = True
+    # True if it is sure to have the states that the teacher's best actions reach. If not, a front end also gets made-up ones.
+    shows_best_play = False
 
     @abstractmethod
     def sample(self, n: int, window: int) -> Batch:

@@ -1,5 +1,6 @@
 """The kinds of gradient step: the policy imitates the teacher, and a front end aligns and repairs frames."""
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from sb3_visgen.robust.alignment import apply_pose
 from sb3_visgen.robust.examples import Example, make_examples
 from sb3_visgen.robust.front_end import FrontEndSite
 from sb3_visgen.robust.guidance import Guidance
+from sb3_visgen.robust.jumble import jumbled
 from sb3_visgen.robust.loss import ImitationLoss, mean_root
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs, from_columns, to_columns
@@ -116,12 +118,20 @@ class Updates:
         """Some windows of the present lesson, or of a new one."""
         n_made = _BATCHES_AT_ONCE * self._n_stacks
         if self._n_lesson_updates % _UPDATES_PER_LESSON == 0:
-            raw, masks, _ = batch = self._sample(n_made)
-            examples = make_examples(self._site, self._mix, raw, masks, self._window, clean_share / 2, self._dtype)
-            self._lesson = _Lesson(self._mix.as_seen(raw), self._context(batch), examples)
+            self._lesson = self._make_lesson(n_made, clean_share / 2)
         self._n_lesson_updates += 1
         rows = th.randperm(n_made)[:n_windows, None] * self._window + th.arange(self._window)
         return self._lesson.rows(to_device(rows.flatten(), self._device))
+
+    def _make_lesson(self, n_windows: int, clean_share: float) -> _Lesson:
+        mix, window, jumbles = self._mix, self._window, not self._source.shows_best_play
+        raw, masks, _ = batch = self._sample(n_windows)
+        draws = mix.draws_for_repair(n_windows, window)
+        if jumbles:
+            raw = jumbled(raw, mix.augmenter, draws, window)
+        with mix.keeping_scenery() if jumbles else nullcontext():
+            examples = make_examples(self._site, mix, raw, masks, draws, window, clean_share, self._dtype)
+        return _Lesson(mix.as_seen(raw), self._context(batch), examples)
 
     def _restore(self, key: str, example: Example) -> tuple[th.Tensor, th.Tensor]:
         """The loss of the repaired colours, and those."""

@@ -32,3 +32,14 @@ def test_a_still_scene_is_known_from_the_first_batch_on():
             mix.learn_scenery(frames)
         shares.append(((mix.changed(frames, {}, 40) - frames.float()).abs() > 1).float().mean())
     assert shares[0] == 0 and shares[1] > 0.4
+
+
+def test_a_still_scene_is_not_forgotten_over_frames_that_were_made_up():
+    th.manual_seed(0)
+    frames = th.randint(200, (1, 3, 32, 32), dtype=th.uint8).repeat(16, 1, 1, 1)
+    mix = Mix(ObservationSpec.infer(CAMERA), {"background": {"min_share": 0.9}}, 0, th.device("cpu"))
+    mix.learn_scenery(frames)
+    with mix.keeping_scenery():
+        for _ in range(30):
+            mix.changed(th.randint_like(frames, 200), {}, 16)
+    assert ((mix.changed(frames, {}, 16) - frames.float()).abs() > 1).float().mean() > 0.4
