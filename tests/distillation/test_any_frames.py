@@ -3,6 +3,7 @@
 import copy
 import resource
 import tracemalloc
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from sb3_visgen import FrameStackReplayBuffer, robustify
 from sb3_visgen.observations.entries import take_rows, to_entries
+from sb3_visgen.robust.jumble import jumbled
 from tests.support.models import IMAGE, NoiseEnv, Probe, noise_envs
 from tests.support.recordings import QUICK, Net, frames, numbered, read_all, write_video
 
@@ -448,3 +450,11 @@ def test_a_loaded_model_keeps_the_statistics_that_it_was_given(front_end, tmp_pa
     robustify(model, recordings, **options, **QUICK)
     observations, _, _ = read_all(recordings, RecurrentPPO.load(tmp_path / "robust"))
     assert_same(observations["state"], venv.normalize_obs(recordings)["state"], atol=1e-5)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_frames_are_jumbled_unless_they_come_from_an_env(is_recorded, monkeypatch):
+    spy = Mock(wraps=jumbled)
+    monkeypatch.setattr("sb3_visgen.robust.updates.jumbled", spy)
+    robustify(ppo(IMAGE), FRAMES if is_recorded else NoiseEnv(IMAGE), **QUICK | ({} if is_recorded else {"n_states": 32}))
+    assert spy.called == is_recorded
