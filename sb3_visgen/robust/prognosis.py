@@ -11,9 +11,9 @@ from sb3_visgen.robust.tolerance import Tolerance
 
 # The unit of all harms. The tolerances that agents have stored are in it, so it stays.
 _PER_SQUARED_GAP, _PER_CONTINUOUS_GAP = 1.0, 2.1
-# What `python benchmarks/footage.py calibrate` prints
-ORIGINAL_WEIGHTS = (0.15, 2.9)
-ROBUST_WEIGHTS = (1.76, 1.04, 0.05)
+# From `python benchmarks/footage.py calibrate`. A fit to other copies can weigh numbness far less, for no real gain.
+ORIGINAL_WEIGHTS = (0.78, 2.71)
+ROBUST_WEIGHTS = (1.86, 2.86, 0.04)
 # The logarithm of a harm may be off by so much, and by so many standard errors of the task's severity. Returns are noisy too.
 # Such ranges held nine in ten returns in the shifts of the calibration.
 _HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
