@@ -98,7 +98,7 @@ def print_weights(data: pd.DataFrame) -> None:
         print(f"{name}_WEIGHTS = {tuple(fit.x.round(2).tolist())}")
 
     show("ORIGINAL", original_harm, 2, "true_original_kept")
-    show("ROBUST", robust_harm, 3, "true_kept")
+    show("ROBUST", robust_harm, 2, "true_kept")
 
 
 def main() -> None:

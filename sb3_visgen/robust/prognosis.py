@@ -11,9 +11,9 @@ from sb3_visgen.robust.tolerance import Tolerance
 
 # The unit of all harms. The tolerances that agents have stored are in it, so it stays.
 _PER_SQUARED_GAP, _PER_CONTINUOUS_GAP = 1.0, 2.1
-# From `python benchmarks/footage.py calibrate`. A fit to other copies can weigh numbness far less, for no real gain.
+# From `python benchmarks/footage.py calibrate`.
 ORIGINAL_WEIGHTS = (0.78, 2.71)
-ROBUST_WEIGHTS = (1.86, 2.86, 0.04)
+ROBUST_WEIGHTS = (1.44, 3.73)
 # The logarithm of a harm may be off by so much, and by so many standard errors of the task's severity. Returns are noisy too.
 # Such ranges held nine in ten returns in the shifts of the calibration.
 _HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
@@ -49,10 +49,9 @@ def original_harm(symptoms: Symptoms, weights: Sequence[float] = ORIGINAL_WEIGHT
 
 
 def robust_harm(symptoms: Symptoms, weights: Sequence[float] = ROBUST_WEIGHTS) -> float:
-    """The doubt tells the gap that the repair leaves. And the more the repair must do, the less exact it is."""
-    gap_per_doubt, per_numbness, per_gap = weights
-    left = harm_of_gap(gap_per_doubt * symptoms.doubt, symptoms.is_continuous)
-    return left + per_numbness * symptoms.numbness**2 + per_gap * symptoms.gap**2
+    """The doubt tells of a change that the repair has left in, and the error of objects that it has taken out."""
+    gap_per_doubt, per_error = weights
+    return harm_of_gap(gap_per_doubt * symptoms.doubt, symptoms.is_continuous) + per_error * symptoms.error**2
 
 
 def _estimate(harm: float, tolerance: Tolerance) -> Estimate:

@@ -1,5 +1,7 @@
 """What footage shows of an agent's trouble in a place. Each measure is set against the same one on seen observations."""
 
+from collections.abc import Iterable, Iterator
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch as th
@@ -12,8 +14,9 @@ from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.agreement import blind_distance
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
-from sb3_visgen.robust.outputs import Context
+from sb3_visgen.robust.outputs import Context, Outputs
 from sb3_visgen.robust.place_colors import share_of_objects
+from sb3_visgen.robust.rehearsal import in_look_of, thumbnails
 
 # The observations of footage that are enough
 N_JUDGED = 192
@@ -26,6 +29,7 @@ class Symptoms(NamedTuple):
 
     :param gap: The distance that the repair makes. It is the original's error, if the repair is right.
     :param doubt: The distance that a second repair makes. A frame that was repaired well looks seen, and stays as it is.
+    :param error: The distance that the repair leaves in seen frames, once they have been given the look of the footage
     :param numbness: How much less the actions on repaired frames vary, from 0 to 1
     :param likeness: 1 if the repaired frames vary as much as seen ones and in the same ways, and 0 if they show nothing
     :param objects: How much of the colours of the things that move in training the repaired frames have, from 0 to 1
@@ -34,6 +38,7 @@ class Symptoms(NamedTuple):
 
     gap: float
     doubt: float
+    error: float
     numbness: float
     likeness: float
     objects: float
@@ -45,41 +50,67 @@ class _Reading(NamedTuple):
 
     gap: float
     doubt: float
+    error: float
     spread: float
     frames: dict[str, th.Tensor]
     is_continuous: bool
 
 
-def _read(agent: Agent, mix: Mix, raw: Any) -> _Reading:
-    site, window, context = agent.find_front_end(), agent.window, Context(window=agent.window)
-    assert site is not None
-    # Shuffled, so that the state beside each is another one, and not the next
+def _batches(agent: Agent, mix: Mix, raw: Any) -> Iterator[Any]:
+    """Shuffled, so that the state beside each is another one, and not the next."""
+    window = agent.window
     runs = th.randperm(count_rows(raw) // window, generator=th.Generator().manual_seed(0))
-    distances, frames = [], []
     for part in runs.tensor_split(max(len(runs) // max(mix.fewer_if_large(_ROWS_AT_ONCE // window), 2), 1)):
         rows = (part[:, None] * window + th.arange(window)).flatten().tolist()
-        observations, outputs = mix.as_seen(to_tensors(take_rows(raw, rows), agent.device)), []
-        inputs = site.inputs(observations)
-        repaired = {key: repair.repaired(repair.colors(inputs[key])) for key, repair in site.repairs.items()}
-        again = {key: repair.repaired(repaired[key]) for key, repair in site.repairs.items()}
-        with site.bypassed():
-            outputs.append(agent.outputs(observations, context))
-        for colors in (repaired, again):
-            with site.showing({key: repair.with_colors(inputs[key], colors[key]) for key, repair in site.repairs.items()}):
-                outputs.append(agent.outputs(observations, context))
-        plain, once, twice = outputs
-        pairs = action_distance(plain, once), action_distance(once, twice), blind_distance(agent, once, window)
+        yield mix.as_seen(to_tensors(take_rows(raw, rows), agent.device))
+
+
+class _Viewer:
+    """Lets an agent's policy act on frames of our choice. Colours are by key, as its front end's networks take them."""
+
+    def __init__(self, agent: Agent) -> None:
+        site = agent.find_front_end()
+        assert site is not None
+        self.agent, self._site, self.repairs = agent, site, site.repairs
+
+    def colors(self, observations: Any) -> dict[str, th.Tensor]:
+        inputs = self._site.inputs(observations)
+        return {key: repair.colors(inputs[key]) for key, repair in self.repairs.items()}
+
+    def repaired(self, colors: dict[str, th.Tensor]) -> dict[str, th.Tensor]:
+        return {key: repair.repaired(colors[key]) for key, repair in self.repairs.items()}
+
+    def act(self, observations: Any, colors: dict[str, th.Tensor]) -> Outputs:
+        inputs = self._site.inputs(observations)
+        with self._site.showing({key: repair.with_colors(inputs[key], colors[key]) for key, repair in self.repairs.items()}):
+            return self.agent.outputs(observations, Context(window=self.agent.window))
+
+
+def _rehearsed_error(viewer: _Viewer, observations: Any, filmed: dict[str, th.Tensor]) -> th.Tensor:
+    """:param observations: Seen ones, which get the look of the ``filmed`` colours"""
+    seen = viewer.colors(observations)
+    changed = {key: in_look_of(filmed[key], seen[key], repair) for key, repair in viewer.repairs.items()}
+    return action_distance(viewer.act(observations, seen), viewer.act(observations, viewer.repaired(changed)))
+
+
+def _read(viewer: _Viewer, batches: Iterable[Any], seen_batches: Iterable[Any]) -> _Reading:
+    distances, frames = [], []
+    for observations, seen in zip(batches, cycle(seen_batches)):
+        given = viewer.colors(observations)
+        repaired = viewer.repaired(given)
+        plain, once, twice = (viewer.act(observations, x) for x in (given, repaired, viewer.repaired(repaired)))
+        spread = blind_distance(viewer.agent, once, viewer.agent.window)
+        pairs = action_distance(plain, once), action_distance(once, twice), _rehearsed_error(viewer, seen, given), spread
         distances.append(th.stack([pair.mean() for pair in pairs]))
         frames.append({key: colors[:, -1].cpu() for key, colors in repaired.items()})
-    gap, doubt, spread = th.stack(distances).mean(0).tolist()
-    return _Reading(
-        gap, doubt, spread, {key: th.cat([part[key] for part in frames]) for key in frames[0]}, once.action is not None
-    )
+    gap, doubt, error, spread = th.stack(distances).mean(0).tolist()
+    newest = {key: th.cat([part[key] for part in frames]) for key in frames[0]}
+    return _Reading(gap, doubt, error, spread, newest, once.action is not None)
 
 
 def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
     """How much the frames vary, times how well each one's difference from the usual picture matches a seen frame's."""
-    seen, filmed = (F.adaptive_avg_pool2d(frames, _THUMBNAIL_SIDE).flatten(1) for frames in (seen, filmed))
+    seen, filmed = (thumbnails(frames, _THUMBNAIL_SIDE) for frames in (seen, filmed))
     known, new = (F.normalize(frames - seen.mean(0)) for frames in (seen, filmed))
     usual, match = (known @ known.T).fill_diagonal_(-1).amax(1).mean(), (new @ known.T).amax(1).mean()
     variation = filmed.std(0, correction=0).mean() / seen.std(0, correction=0).mean().clamp(min=_TINY)
@@ -93,13 +124,16 @@ def find_symptoms(agent: Agent, spec: ObservationSpec, seen: Any, footage: Any) 
     :param seen: Observations as a source gives them, in runs of the agent's window
     :param footage: The same of the place
     """
-    mix = Mix(spec, None, 0, agent.device)
+    mix, viewer = Mix(spec, None, 0, agent.device), _Viewer(agent)
+    batches = list(_batches(agent, mix, seen))
     with eval_mode(agent.network):
-        known, filmed = _read(agent, mix, seen), _read(agent, mix, footage)
+        known = _read(viewer, batches, reversed(batches))
+        filmed = _read(viewer, _batches(agent, mix, footage), batches)
     unit, pairs = max(known.spread, _TINY), [(frames, filmed.frames[key]) for key, frames in known.frames.items()]
     return Symptoms(
         gap=max(filmed.gap - known.gap, 0) / unit,
         doubt=max(filmed.doubt - known.doubt, 0) / unit,
+        error=max(filmed.error - known.error, 0) / unit,
         numbness=max(known.spread - filmed.spread, 0) / unit,
         likeness=min(_likeness(*pair) for pair in pairs),
         objects=min(share_of_objects(*pair) for pair in pairs),

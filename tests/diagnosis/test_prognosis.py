@@ -1,8 +1,11 @@
 """The symptoms and estimates, for a repair whose faults are known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch as th
+import torch.nn.functional as F
 from gymnasium import spaces
 from torch import nn
 
@@ -14,7 +17,7 @@ from sb3_visgen.robust.tolerance import Tolerance
 
 SIDE = 32
 SPEC = ObservationSpec.infer(spaces.Box(0, 255, (3, SIDE, SIDE), np.uint8))
-HEALTHY = Symptoms(gap=0, doubt=0, numbness=0, likeness=1, objects=1, is_continuous=True)
+HEALTHY = Symptoms(gap=0, doubt=0, error=0, numbness=0, likeness=1, objects=1, is_continuous=True)
 
 
 class Pointer(nn.Module):
@@ -34,12 +37,16 @@ def scene(seed, stripe=0):
     return frames
 
 
-def symptoms_of(footage, kept_of_colors):
-    """With a repair that multiplies each colour."""
+def symptoms_behind(repair, footage):
     agent = as_agent(Pointer()).with_front_end(SPEC, align=False)
     agent.connect(SPEC)
-    agent.front_end.repairs["observation"].repair = lambda colors: colors * th.tensor(kept_of_colors).view(3, 1, 1)
+    agent.front_end.repairs["observation"].repair = repair
     return find_symptoms(agent, SPEC, scene(0), footage)
+
+
+def symptoms_of(footage, kept_of_colors):
+    """With a repair that multiplies each colour."""
+    return symptoms_behind(lambda colors: colors * th.tensor(kept_of_colors).view(3, 1, 1), footage)
 
 
 def test_the_seen_look_keeps_everything():
@@ -63,6 +70,17 @@ def test_a_repair_that_leaves_half_of_a_change_is_doubted():
     assert prognose(half).robust.value < prognose(whole).robust.value
 
 
+def test_a_repair_that_hides_the_object_in_part_of_the_place_is_caught_although_a_second_one_changes_nothing():
+    def repair(colors, reach):
+        """It takes away all green, and with it whatever is near."""
+        green = F.max_pool2d(colors[:, :, 1], 2 * reach + 1, 1, reach)[:, :, None]
+        return colors * (1 - green) * th.tensor([1, 0, 0]).view(3, 1, 1)
+
+    careful, greedy = (symptoms_behind(partial(repair, reach=reach), scene(1, stripe=255)) for reach in (0, 12))
+    assert careful.doubt == greedy.doubt == 0 and careful.error < 0.02 and greedy.error > 0.2
+    assert prognose(greedy).robust.value < 0.85 < prognose(careful).robust.value
+
+
 @pytest.mark.parametrize(
     ("footage", "words"),
     [
@@ -76,13 +94,14 @@ def test_footage_without_the_task_is_not_judged(footage, words):
     assert words in doubt
 
 
-@pytest.mark.parametrize("field", ["gap", "doubt", "numbness"])
+@pytest.mark.parametrize("field", ["gap", "doubt", "error", "numbness"])
 def test_no_symptom_raises_an_estimate(field):
     results = [prognose(HEALTHY._replace(**{field: size})) for size in np.linspace(0, 1, 6)]
     for estimates in ([result.original for result in results], [result.robust for result in results]):
         assert estimates == sorted(estimates, reverse=True)
         assert all(0 <= low <= value <= high <= 1 for value, low, high in estimates)
-    assert results[-1].original.value < 0.8 and results[-1].robust.value < 1
+    assert (results[-1].original.value < 0.5) == (field != "error")
+    assert (results[-1].robust.value < 0.5) == (field in ("doubt", "error"))
 
 
 def test_an_agents_own_tolerance_moves_both_estimates_and_its_uncertainty_widens_them():
@@ -91,8 +110,3 @@ def test_an_agents_own_tolerance_moves_both_estimates_and_its_uncertainty_widens
     for strict, usual, floored, unsure in zip(*(prognose(symptoms, own)[:2] for own in tolerances), strict=True):
         assert strict.value < usual.value < floored.value and floored.value > 0.5
         assert unsure.value == usual.value and unsure.low < usual.low
-
-
-def test_actions_that_vary_only_half_as_much_bode_ill_for_both_agents_even_with_no_doubt():
-    slight, half = (prognose(HEALTHY._replace(numbness=numbness, is_continuous=False)) for numbness in (0.1, 0.5))
-    assert min(slight.original.value, slight.robust.value) > 0.9 and max(half.original.value, half.robust.value) < 0.6
