@@ -29,7 +29,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=7, settings_key="identity")
+    return Envelope(path, format=8, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:

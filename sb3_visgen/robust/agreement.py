@@ -98,10 +98,10 @@ class Agreement:
         inputs = [site.inputs(trial.observations) for trial in trials]
         for key, threshold in thresholds.items():
             changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs])
-            ordered, order = (changes / threshold.clamp_(min=_LEAST_CHANGE)).amax(1).cpu().sort()
-            lost_gain = gains[order].cumsum(0)
-            if lost_gain.min() < 0:
-                threshold.mul_(max(float(ordered[lost_gain <= _SPARED_SHARE * lost_gain.min()][0]), 1))
+            multiples = (changes / threshold.clamp_(min=_LEAST_CHANGE)).cpu()
+            differences, sharpening = multiples[:, :2].amax(1), multiples[:, 2]
+            threshold[:2] *= (limit := _sparing_limit(differences, gains))
+            threshold[2] *= _sparing_limit(sharpening[differences <= limit], gains[differences <= limit])
         site.share()
 
     def choose_unfamiliar_limits(self) -> None:
@@ -130,6 +130,19 @@ class Agreement:
                 of_rival, of_student = (distance(outputs(seen, context)) for outputs in (rival, student.outputs))
                 trials.append(_Trial(kind, seen, of_rival, of_student, blind))
         return trials
+
+
+def _sparing_limit(changes: th.Tensor, gains: th.Tensor) -> float:
+    """
+    The change up to which frames are better left as they are. It is at least 1.
+
+    :param gains: How much nearer the repair brings the action in each frame to the wanted one
+    """
+    ordered, order = changes.sort()
+    lost_gain = gains[order].cumsum(0)
+    if not (lost_gain < 0).any():
+        return 1.0
+    return max(float(ordered[lost_gain <= _SPARED_SHARE * lost_gain.min()][0]), 1.0)
 
 
 def blind_distance(agent: Agent, wanted: Outputs, window: int) -> th.Tensor:

@@ -2,19 +2,18 @@
 
 import numpy as np
 import torch as th
-from torch import nn
 
-from sb3_visgen.augmentations.sensor import gaussian_weights
+from sb3_visgen.robust.blurs import Blurring, grown
 
 # The deviations of the blurs that it tries, in pixels of a side of up to 64
-_FINEST, _COARSEST, _N_BLURS, _USUAL_SIDE = 0.5, 2.3, 12, 64
+_FINEST, _COARSEST, _N_BLURS = 0.5, 2.3, 12
 # It tries them on a grid of about so many pixels a side.
 _GRID_SIDE = 20
 # It corrects fully if the blur leaves at most the first share of the squared difference, and not at all from the second on.
 _EXPLAINED, _UNEXPLAINED = 0.15, 0.35
 
 
-class BlurCheck(nn.Module):
+class BlurCheck(Blurring):
     """
     Blurs a repaired frame again, and adds to it what is then missing from the given frame.
 
@@ -23,16 +22,9 @@ class BlurCheck(nn.Module):
     It takes frames in [0, 1] as (batch, colours, height, width). Its result may leave that range.
     """
 
-    down: th.Tensor
-    across: th.Tensor
-
     def __init__(self, height: int, width: int) -> None:
-        super().__init__()
+        super().__init__(height, width, np.geomspace(_FINEST, grown(_COARSEST, height, width), _N_BLURS))
         self._step = max(min(height, width) // _GRID_SIDE, 1)
-        coarsest = _COARSEST * max(min(height, width) / _USUAL_SIDE, 1)
-        deviations = th.tensor(np.geomspace(_FINEST, coarsest, _N_BLURS), dtype=th.float32).view(-1, 1, 1)
-        self.register_buffer("down", gaussian_weights(height, deviations), persistent=False)
-        self.register_buffer("across", gaussian_weights(width, deviations).mT.contiguous(), persistent=False)
 
     def forward(self, given: th.Tensor, repaired: th.Tensor) -> th.Tensor:
         with th.autocast(given.device.type, enabled=False):  # What is missing can be smaller than the rounding.

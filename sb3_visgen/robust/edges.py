@@ -1,17 +1,16 @@
 """Find where a pixel stands out from those around it, whatever its colour is."""
 
 import torch as th
-from torch import nn
 
-from sb3_visgen.augmentations.sensor import gaussian_weights
+from sb3_visgen.robust.blurs import Blurring, grown
 
 # The deviations of the two surroundings, in pixels. The wider one grows with a side of over 64.
-_NEAR, _WIDE, _USUAL_SIDE = 1.0, 4.0, 64
+_NEAR, _WIDE = 1.0, 4.0
 # Added to a frame's mean contrast, so that a blank one shows no edges, and to the ratio, which bounds its logarithm
 _LEAST_CONTRAST, _LEAST_RATIO = 0.003, 0.25
 
 
-class Edges(nn.Module):
+class Edges(Blurring):
     """
     The distance of each pixel's colour from the blurred frame's, at two scales, relative to the frame's mean distance.
 
@@ -20,15 +19,12 @@ class Edges(nn.Module):
     """
 
     n_planes = 2
-    down: th.Tensor
-    across: th.Tensor
 
     def __init__(self, height: int, width: int) -> None:
-        super().__init__()
-        deviations = th.tensor([_NEAR, _WIDE * max(min(height, width) / _USUAL_SIDE, 1)]).view(-1, 1, 1)
-        self.register_buffer("deviations", deviations)  # A checkpoint tells by it which network it has.
-        self.register_buffer("down", gaussian_weights(height, deviations), persistent=False)
-        self.register_buffer("across", gaussian_weights(width, deviations).mT.contiguous(), persistent=False)
+        deviations = _NEAR, grown(_WIDE, height, width)
+        super().__init__(height, width, deviations)
+        # A checkpoint tells by it which network it has.
+        self.register_buffer("deviations", th.tensor(deviations).view(-1, 1, 1))
 
     def forward(self, frames: th.Tensor) -> th.Tensor:
         with th.autocast(frames.device.type, enabled=False):  # Rounding would look like a faint texture.

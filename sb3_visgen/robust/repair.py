@@ -8,13 +8,13 @@ from torch import nn
 
 from sb3_visgen.augmentations.base import as_frames
 from sb3_visgen.devices import is_exported, is_traced
-from sb3_visgen.migrations.front_ends import move_weights_to_painter, upgrade_repair
+from sb3_visgen.migrations.front_ends import upgrade_repair, upgrade_weights
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 from sb3_visgen.robust.blur_check import BlurCheck
 from sb3_visgen.robust.first_painter import FirstPainter
 from sb3_visgen.robust.painter import EdgePainter, Painter
-from sb3_visgen.robust.sharpener import Sharpener
+from sb3_visgen.robust.sharpener import Sharpener, added_sharpness
 
 # The painter of each version of the network. From the third on, a sharpener comes before it, and from the
 # fourth on, a check of blurred frames follows.
@@ -52,8 +52,8 @@ class FrameRepair(nn.Module):
         self.sharpener = Sharpener(*self._size) if version >= 3 else nn.Identity()
         self.blur_check = BlurCheck(*self._size) if version >= 4 else None
         self.alignment = FrameAlignment(n, *self._size) if align else None
-        self.register_buffer("familiar_change", th.zeros(2) if keep_familiar else None)
-        self.register_buffer("unfamiliar_limits", th.zeros(3) if keep_familiar else None)
+        self.register_buffer("familiar_change", th.zeros(3) if keep_familiar else None)
+        self.register_buffer("unfamiliar_limits", th.zeros(4) if keep_familiar else None)
 
     def reset_parameters(self) -> None:
         for module in self.modules():
@@ -141,7 +141,7 @@ class FrameRepair(nn.Module):
         return self.shape.to_planes(images).reshape(-1, self._n_frames, self.frame_channels, *self._size)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        move_weights_to_painter(state_dict, prefix)
+        upgrade_weights(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -153,11 +153,14 @@ class FrameRepair(nn.Module):
 
 def _change(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
     """
-    The root mean square difference of the pixels, and that of patches, as (batch, 2). A stack has those of its worst frame.
+    The root mean square difference of the pixels, that of patches, and the sharpness that has been added, as (batch, 3).
 
-    The repair smooths a fine pattern even in a known frame. That would hide a new colour, but cancels within a patch.
+    The repair smooths a fine pattern even in a known frame. That would hide a new colour or a blur in the first measure.
+    But it cancels within a patch, and adds no sharpness. A stack has the measures of its worst frame.
     """
-    pixels = (repaired - colors).flatten(0, 1)
+    colors, repaired, n_frames = colors.flatten(0, 1), repaired.flatten(0, 1), colors.shape[1]
+    pixels = repaired - colors
     patches = F.avg_pool2d(pixels, max(int(min(colors.shape[-2:])) // _PATCHES_PER_SIDE, 1))
-    squares = th.stack([x.square().mean((1, 2, 3)) for x in (pixels, patches)], dim=1)
-    return squares.reshape(-1, colors.shape[1], 2).amax(1).sqrt()
+    differences = (x.square().mean((1, 2, 3)).sqrt() for x in (pixels, patches))
+    measures = th.stack([*differences, added_sharpness(colors, repaired)], dim=1)
+    return measures.reshape(-1, n_frames, 3).amax(1)

@@ -4,15 +4,17 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_visgen.augmentations.sensor import gaussian_weights
+from sb3_visgen.robust.blurs import Blurring, grown
 
 # The deviations of the blurs that it takes away from a frame, in pixels of a side of up to 64, and the units of their gains
-_FINEST, _COARSEST, _USUAL_SIDE = 0.6, 2.4, 64
+_FINEST, _COARSEST = 0.6, 2.4
 _GAINS = (2.0, 2.0, 1.0)
 _HIDDEN, _BORDER_PARTS = 32, 6
+# The repair of a frame that was not blurred may be so many times as sharp as that frame.
+_USUAL_SHARPENING = 1.1
 
 
-class Sharpener(nn.Module):
+class Sharpener(Blurring):
     """
     Measures how much fine and coarse detail a frame has, and multiplies each by what has been lost.
 
@@ -20,19 +22,13 @@ class Sharpener(nn.Module):
     It takes frames in [0, 1] as (batch, colours, height, width). Its result may leave that range.
     """
 
-    down: th.Tensor
-    across: th.Tensor
     units: th.Tensor
 
     def __init__(self, height: int, width: int) -> None:
-        super().__init__()
+        n = len(_GAINS)
+        super().__init__(height, width, np.geomspace(_FINEST, grown(_COARSEST, height, width), n))
         # It measures there, as the black border of a frame that has been moved back would look sharp.
         self._middle = [slice(side // _BORDER_PARTS, side - side // _BORDER_PARTS) for side in (height, width)]
-        n = len(_GAINS)
-        coarsest = _COARSEST * max(min(height, width) / _USUAL_SIDE, 1)
-        deviations = th.tensor(np.geomspace(_FINEST, coarsest, n), dtype=th.float32).view(n, 1, 1)
-        self.register_buffer("down", gaussian_weights(height, deviations), persistent=False)
-        self.register_buffer("across", gaussian_weights(width, deviations).mT.contiguous(), persistent=False)
         self.register_buffer("units", th.tensor(_GAINS), persistent=False)
         self.gains = nn.Sequential(
             nn.Linear(3 * n, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, n)
@@ -57,3 +53,9 @@ def _filters(gains: th.Tensor, blurs: th.Tensor) -> th.Tensor:
     """For each frame, the matrix that adds to one axis what each blur would take from it, times its gain."""
     same = th.eye(blurs.shape[1], device=blurs.device)
     return same + (gains @ (same - blurs).flatten(1)).reshape(-1, 1, *same.shape)
+
+
+def added_sharpness(frames: th.Tensor, repaired: th.Tensor) -> th.Tensor:
+    """For each of (batch, colours, height, width), how much more than usual the repair has raised the steps between pixels."""
+    before, after = ((x[:, :, 1:, 1:] - x[:, :, :-1, :-1]).square().mean((1, 2, 3)).sqrt() for x in (frames, repaired))
+    return (after - _USUAL_SHARPENING * before).clamp(min=0)

@@ -7,6 +7,7 @@ import torch as th
 import torch.nn.functional as F
 
 from sb3_visgen.robust.repair import FrameRepair
+from sb3_visgen.robust.sharpener import added_sharpness
 
 NO_FRONT_END = "Unfamiliarity is scored by a front end, and this agent has none. Pass what `robustify` returns with one."
 _FALSE_ALARMS = 0.01
@@ -16,12 +17,14 @@ _MARGIN = 1.01
 _PATCHES_PER_SIDE = 16
 # A frame is blank if it has less than this share of the contrast that nearly all known frames have, or less than the least.
 _BLANK_SHARE, _LEAST_CONTRAST = 0.25, 1e-3
+# Most known frames get no sharpness at all, and a limit of nearly 0 would make the scores of others huge.
+_LEAST_SHARPNESS = 2e-3
 _TINY = 1e-4
 
 
 def measure(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
     """
-    For the newest frame of each stack: the change of all of it, that of its most changed patch, and one over its contrast.
+    Of each stack's newest frame: its change, that of its most changed patch, the added sharpness, and one over its contrast.
 
     Older frames have had their turn, or are the black padding of an episode's start. A stack that is not finite gets infinity.
     """
@@ -29,7 +32,8 @@ def measure(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
     patches = partial(F.avg_pool2d, kernel_size=side, stride=max(side // 2, 1))
     squares, shades = (repaired[:, -1] - frames).square().mean(1, keepdim=True), patches(frames)
     contrast = (shades.amax((2, 3)) - shades.amin((2, 3))).amax(1)
-    measures = [squares.mean((1, 2, 3)).sqrt(), patches(squares).amax((1, 2, 3)).sqrt(), 1 / (contrast + _TINY)]
+    changes = squares.mean((1, 2, 3)).sqrt(), patches(squares).amax((1, 2, 3)).sqrt()
+    measures = [*changes, added_sharpness(frames, repaired[:, -1]), 1 / (contrast + _TINY)]
     return th.where(colors.sum((1, 2, 3, 4)).abs()[:, None] < th.inf, th.stack(measures, dim=1), th.inf)
 
 
@@ -40,9 +44,10 @@ def choose_limits(measures: th.Tensor) -> th.Tensor:
     :param measures: Of known observations, as (cameras, observations, measures)
     """
     usual = measures.nan_to_num().quantile(1 - _FALSE_ALARMS, dim=1).clamp(min=_TINY)
-    scores = (measures[..., :2] / usual[:, None, :2]).amax((0, 2))
+    usual[:, 2].clamp_(min=_LEAST_SHARPNESS)
+    scores = (measures[..., :3] / usual[:, None, :3]).amax((0, 2))
     scale = _MARGIN * scores.nan_to_num().quantile(1 - _FALSE_ALARMS).clamp(min=1)
-    return th.cat([scale * usual[:, :2], (usual[:, 2:] / _BLANK_SHARE).clamp(max=1 / _LEAST_CONTRAST)], dim=1)
+    return th.cat([scale * usual[:, :3], (usual[:, 3:] / _BLANK_SHARE).clamp(max=1 / _LEAST_CONTRAST)], dim=1)
 
 
 def score(repair: FrameRepair, measures: th.Tensor) -> th.Tensor:

@@ -45,6 +45,7 @@ def test_a_stack_is_left_exactly_as_it_is_if_no_frame_would_change_much(align):
     th.testing.assert_close(repair.change(stacks)[:, 0], changes)
 
     repair.familiar_change.fill_(changes.sort().values[2:4].mean().item())
+    repair.familiar_change[2] = th.inf
     is_familiar = (changes < repair.familiar_change[0]).view(-1, 1, 1, 1)
     assert is_familiar.sum() == 3 and th.equal(repair(stacks), th.where(is_familiar, stacks, repaired))
 
@@ -56,6 +57,26 @@ def test_a_new_colour_is_not_hidden_by_a_fine_pattern_that_the_repair_smooths():
     repair.familiar_change.copy_(1.25 * repair.change(tiled)[0] + 0.001)
     assert repair.change(tiled + 20)[0, 0] < repair.familiar_change[0]
     assert th.equal(repair(tiled), tiled) and (repair(tiled + 20) == 127.5).all()
+
+
+def test_a_blurred_frame_is_repaired_although_that_changes_it_less_than_a_known_one():
+    repair = FrameRepair(STACK, scaled=False, keep_familiar=True)
+    sharp, blurred, repaired = (0.5 + size * (th.arange(16) % 2 - 0.5).expand(1, 9, 16, 16) for size in (0.4, 0.1, 0.2))
+    repair.repair, repair.blur_check = lambda colors: repaired.reshape(colors.shape), None
+    repair.familiar_change.copy_(1.25 * repair.change(255 * sharp)[0] + 0.001)
+    assert (repair.change(255 * blurred)[0] < repair.familiar_change).tolist() == [True, True, False]
+    assert th.equal(repair(255 * sharp), 255 * sharp) and th.allclose(repair(255 * blurred), 255 * repaired)
+
+
+@pytest.mark.parametrize("is_pickled", [False, True])
+def test_one_that_was_stored_with_no_thresholds_of_sharpness_never_reaches_them(is_pickled):
+    old, new = (FrameRepair(STACK, scaled=False, keep_familiar=True) for _ in range(2))
+    old.familiar_change, old.unfamiliar_limits = th.tensor([1.0, 2]), th.tensor([3.0, 4, 5])
+    if is_pickled:
+        new = pickle.loads(pickle.dumps(old))
+    else:
+        new.load_state_dict(old.state_dict())
+    assert new.familiar_change.tolist() == [1, 2, th.inf] and new.unfamiliar_limits.tolist() == [3, 4, th.inf, 5]
 
 
 @pytest.mark.parametrize("keep_familiar", [False, True])

@@ -47,6 +47,14 @@ def test_a_small_object_counts_though_it_hardly_moves_the_mean_change():
     assert (site.unfamiliarity({"camera": clean}) < 1).all() and (site.unfamiliarity({"camera": cluttered}) > 1).all()
 
 
+def test_a_blur_counts_though_the_repair_changes_known_frames_more():
+    site, stripes = site_of(camera=(3, 16, 16)), (th.arange(16) // 4 % 2 - 0.5).expand(8, 3, 16, 16)
+    site.repairs["camera"].repaired = lambda colors: 0.5 + 0.2 * (colors - 0.5).sign() / 2
+    sharp, faint = ({"camera": 255 * (0.5 + size * stripes)} for size in (0.4, 0.15))
+    site.choose_unfamiliar_limits([sharp])
+    assert (site.unfamiliarity(sharp) < 1).all() and (site.unfamiliarity(faint) > 1).all()
+
+
 def test_blank_and_nan_are_unfamiliar_even_if_training_had_them_but_the_padding_of_a_stack_is_not():
     site, known = site_of(camera=(6, 16, 16)), scenes(100, (6, 16, 16))
     known[:10] = 0
