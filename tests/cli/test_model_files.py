@@ -80,7 +80,7 @@ def test_files_of_sb3_1_need_no_gym(model, monkeypatch):
     run(*EVAL, "--vec-normalize", "statistics.pkl")
     assert GeneralizationResult.load("agent_eval/generalization.json")["train"].lengths == [5]
     run(*ROBUSTIFY, "--vec-normalize", "statistics.pkl", "--learning-rate", 0)
-    robust, observation = PPO.load("agent_robust"), np.full(SPACE.shape, 0.5, np.float32)
+    robust, observation = PPO.load("agent_robust"), model._last_obs[0]
     assert robust.action_space == ACTIONS and robust.action_space.sample() in ACTIONS
     np.testing.assert_allclose(*(agent.predict(observation, deterministic=True)[0] for agent in (robust, model)))
     with loading_without_gym():  # As the zoo's `enjoy` and `train -i` load
