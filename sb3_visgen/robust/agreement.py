@@ -20,7 +20,7 @@ UNCHANGED = "unchanged"
 _LEAST_BLIND_SHARE = 0.1
 # Frames pass untouched up to the change that spares this share of what the repair costs under mild changes. Sparing the
 # rest would take a far higher threshold, below which a new texture of familiar colours would pass too.
-_SPARED_SHARE, _LEAST_CHANGE = 0.8, 1e-4
+_SPARED_SHARE = 0.8
 # The threshold of unfamiliarity is set on so many observations for each batch of a measure, so many at a time.
 _KNOWN_PER_BATCH, _KNOWN_AT_ONCE = 256, 64
 
@@ -98,7 +98,7 @@ class Agreement:
         inputs = [site.inputs(trial.observations) for trial in trials]
         for key, threshold in thresholds.items():
             changes = th.cat([site.repairs[key].change(entries[key]) for entries in inputs])
-            multiples = (changes / threshold.clamp_(min=_LEAST_CHANGE)).cpu()
+            multiples = (changes / threshold).cpu()
             differences, sharpening = multiples[:, :2].amax(1), multiples[:, 2]
             threshold[:2] *= (limit := _sparing_limit(differences, gains))
             threshold[2] *= _sparing_limit(sharpening[differences <= limit], gains[differences <= limit])

@@ -17,6 +17,8 @@ from sb3_visgen.robust.unfamiliarity import choose_limits, highest, measure, req
 
 # A change or a move is familiar at least up to this multiple of the one that this share of the known frames stay below.
 _FAMILIAR_MARGIN, _FAMILIAR_SHARE = 1.25, 0.99
+# A measure may be 0 on all known frames, and they must still be below its threshold.
+_LEAST_THRESHOLD = 1e-4
 
 
 class FrontEnd(nn.Module):
@@ -120,7 +122,8 @@ class FrontEndSite:
         for key, repair in self.repairs.items():
             if repair.familiar_change is not None:
                 changes = th.cat([repair.change(entries[key]) for entries in inputs])
-                repair.familiar_change.clamp_(min=_FAMILIAR_MARGIN * changes.quantile(_FAMILIAR_SHARE, dim=0))
+                usual = changes.quantile(_FAMILIAR_SHARE, dim=0)
+                repair.familiar_change.clamp_(min=(_FAMILIAR_MARGIN * usual).clamp(min=_LEAST_THRESHOLD))
         self.share()
 
     @th.no_grad()
