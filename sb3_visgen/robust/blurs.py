@@ -1,4 +1,4 @@
-"""Fixed Gaussian blurs, as matrices. On a CPU those are faster than convolutions."""
+"""Fixed Gaussian blurs, as matrices."""
 
 from collections.abc import Iterable
 

@@ -11,20 +11,22 @@ _ALIKE = 0.13
 _THUMBNAIL_SIDE = 32
 
 
-def thumbnails(frames: th.Tensor, side: int) -> th.Tensor:
+def thumbnail_rows(frames: th.Tensor, side: int) -> th.Tensor:
     """A row of numbers for each of (frames, colours, height, width)."""
     return F.adaptive_avg_pool2d(frames, side).flatten(1)
 
 
-def in_look_of(filmed: th.Tensor, seen: th.Tensor, repair: FrameRepair) -> th.Tensor:
+def in_look_of(filmed: th.Tensor, repaired: th.Tensor, seen: th.Tensor, repair: FrameRepair) -> th.Tensor:
     """
     Add to each seen stack what the repair takes away from the filmed one that is most like it.
 
     Where the two show different things, the seen pixel stays. So its objects stand before the background of the place.
     All are colours as :meth:`FrameRepair.colors` gives them.
+
+    :param repaired: What :meth:`FrameRepair.repaired` makes of the filmed ones
     """
-    repaired = repair.repaired(filmed)
     removed = repair.moved_back(filmed, repair.pose(filmed)) - repaired
-    nearest = th.cdist(thumbnails(seen[:, -1], _THUMBNAIL_SIDE), thumbnails(repaired[:, -1], _THUMBNAIL_SIDE)).argmin(1)
+    seen_rows, repaired_rows = (thumbnail_rows(x[:, -1], _THUMBNAIL_SIDE) for x in (seen, repaired))
+    nearest = th.cdist(seen_rows, repaired_rows).argmin(1)
     distances = (seen - repaired[nearest]).abs().amax(2, keepdim=True)
     return th.lerp(seen, (seen + removed[nearest]).clamp(0, 1), (2 - distances / _ALIKE).clamp(0, 1))

@@ -16,7 +16,7 @@ from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs
 from sb3_visgen.robust.place_colors import share_of_objects
-from sb3_visgen.robust.rehearsal import in_look_of, thumbnails
+from sb3_visgen.robust.rehearsal import in_look_of, thumbnail_rows
 
 # The observations of footage that are enough
 N_JUDGED = 192
@@ -86,10 +86,12 @@ class _Viewer:
             return self.agent.outputs(observations, Context(window=self.agent.window))
 
 
-def _rehearsed_error(viewer: _Viewer, observations: Any, filmed: dict[str, th.Tensor]) -> th.Tensor:
+def _rehearsed_error(
+    viewer: _Viewer, observations: Any, filmed: dict[str, th.Tensor], repaired: dict[str, th.Tensor]
+) -> th.Tensor:
     """:param observations: Seen ones, which get the look of the ``filmed`` colours"""
     seen = viewer.colors(observations)
-    changed = {key: in_look_of(filmed[key], seen[key], repair) for key, repair in viewer.repairs.items()}
+    changed = {key: in_look_of(filmed[key], repaired[key], seen[key], repair) for key, repair in viewer.repairs.items()}
     return action_distance(viewer.act(observations, seen), viewer.act(observations, viewer.repaired(changed)))
 
 
@@ -100,7 +102,8 @@ def _read(viewer: _Viewer, batches: Iterable[Any], seen_batches: Iterable[Any]) 
         repaired = viewer.repaired(given)
         plain, once, twice = (viewer.act(observations, x) for x in (given, repaired, viewer.repaired(repaired)))
         spread = blind_distance(viewer.agent, once, viewer.agent.window)
-        pairs = action_distance(plain, once), action_distance(once, twice), _rehearsed_error(viewer, seen, given), spread
+        errors = _rehearsed_error(viewer, seen, given, repaired)
+        pairs = action_distance(plain, once), action_distance(once, twice), errors, spread
         distances.append(th.stack([pair.mean() for pair in pairs]))
         frames.append({key: colors[:, -1].cpu() for key, colors in repaired.items()})
     gap, doubt, error, spread = th.stack(distances).mean(0).tolist()
@@ -110,7 +113,7 @@ def _read(viewer: _Viewer, batches: Iterable[Any], seen_batches: Iterable[Any]) 
 
 def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
     """How much the frames vary, times how well each one's difference from the usual picture matches a seen frame's."""
-    seen, filmed = (thumbnails(frames, _THUMBNAIL_SIDE) for frames in (seen, filmed))
+    seen, filmed = (thumbnail_rows(frames, _THUMBNAIL_SIDE) for frames in (seen, filmed))
     known, new = (F.normalize(frames - seen.mean(0)) for frames in (seen, filmed))
     usual, match = (known @ known.T).fill_diagonal_(-1).amax(1).mean(), (new @ known.T).amax(1).mean()
     variation = filmed.std(0, correction=0).mean() / seen.std(0, correction=0).mean().clamp(min=_TINY)
