@@ -1,5 +1,6 @@
 """Repair each frame of one image before a policy sees it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch as th
@@ -12,15 +13,19 @@ from sb3_visgen.migrations.front_ends import upgrade_repair, upgrade_weights
 from sb3_visgen.observations.image import ImageSpec
 from sb3_visgen.robust.alignment import FrameAlignment
 from sb3_visgen.robust.blur_check import BlurCheck
+from sb3_visgen.robust.color_fit import fit_colors
 from sb3_visgen.robust.first_painter import FirstPainter
 from sb3_visgen.robust.painter import EdgePainter, Painter
 from sb3_visgen.robust.sharpener import Sharpener, added_sharpness
 
 # The painter of each version of the network. From the third on, a sharpener comes before it, and from the
-# fourth on, a check of blurred frames follows.
+# fourth on, a check of blurred frames and a fit of the colours follow.
 _PAINTERS: dict[int, type[FirstPainter | Painter]] = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
 REPAIR_VERSION = max(_PAINTERS)
 _PATCHES_PER_SIDE = 8
+# Curves of the colours stand in for a repair if their pixels and patches differ from it by less than the first two, and
+# their patches by less than that share of what it changes.
+_FIT_PIXELS, _FIT_PATCHES, _FIT_SHARE = 0.024, 0.012, 0.25
 
 
 class FrameRepair(nn.Module):
@@ -30,7 +35,7 @@ class FrameRepair(nn.Module):
     :param shape: The image
     :param scaled: Whether it has been through SB3's preprocessing
     :param align: Also undo a turn, shift or zoom of the camera, before the repair
-    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``
+    :param keep_familiar: Leave a frame as it is if the repair would change it by less than ``familiar_change``.
     :param version: Of its network
     """
 
@@ -109,24 +114,26 @@ class FrameRepair(nn.Module):
     def forward(self, images: th.Tensor) -> th.Tensor:
         colors = self.colors(images)
         pose = self.pose(colors)
-        repaired = self._repair_new(self.moved_back(colors, pose)).clamp(0, 1)
+        aligned = self.moved_back(colors, pose)
+        repaired = self._repair_new(aligned).clamp(0, 1)
         self.on_repair(colors, repaired)
-        changed = self.with_colors(images, repaired, pose)
         if self.familiar_change is None:
-            return changed
-        is_familiar = (_change(colors, repaired) - self.familiar_change).amax(1) < 0
-        return th.where(is_familiar.reshape(-1, *[1] * (images.dim() - 1)), images, changed)
+            return self.with_colors(images, repaired, pose)
+        change = _change(colors, repaired)
+        is_familiar = (change - self.familiar_change).amax(1) < 0
+        if _may_branch(images) and is_familiar.all():
+            return images
+        if self.blur_check is not None:
+            repaired = _fitted_if_enough(aligned, repaired, change, self.familiar_change)
+        return _choose(is_familiar, images, self.with_colors(images, repaired, pose))
 
     def _checked_repair(self, colors: th.Tensor) -> th.Tensor:
         repaired = self.repair(colors)
-        if self.blur_check is None:
-            return repaired
-        frames = (x.reshape(-1, self.n_colors, *self._size) for x in (colors, repaired))
-        return self.blur_check(*frames).reshape(-1, *colors.shape[1:])
+        return repaired if self.blur_check is None else _on_frames(self.blur_check, colors, repaired)
 
     def _repair_new(self, colors: th.Tensor) -> th.Tensor:
         """When an agent acts, all frames of a stack but the newest have been repaired in the step before."""
-        if self._n_frames == 1 or th.is_grad_enabled() or is_exported() or is_traced(colors.device) or not colors.is_cpu:
+        if self._n_frames == 1 or not _may_branch(colors):
             return self._checked_repair(colors)
         versions = [weights._version for weights in self.parameters()]
         last_versions, last_colors, last_repaired = self._last or ([], colors, colors)
@@ -149,6 +156,28 @@ class FrameRepair(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgrade_repair(state))
+
+
+def _may_branch(x: th.Tensor) -> bool:
+    """Whether work can be skipped for its values: no graph is being recorded, and reading them waits for no GPU."""
+    return x.is_cpu and not (th.is_grad_enabled() or is_exported() or is_traced(x.device))
+
+
+def _on_frames(function: Callable[[th.Tensor, th.Tensor], th.Tensor], colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:
+    """Apply to stacks what takes single frames."""
+    return function(colors.flatten(0, 1), repaired.flatten(0, 1)).reshape(-1, *colors.shape[1:])
+
+
+def _choose(is_first: th.Tensor, first: th.Tensor, second: th.Tensor) -> th.Tensor:
+    return th.where(is_first.reshape(-1, *[1] * (first.dim() - 1)), first, second)
+
+
+def _fitted_if_enough(colors: th.Tensor, repaired: th.Tensor, change: th.Tensor, familiar: th.Tensor) -> th.Tensor:
+    """In place of the repair, a curve of each colour if that does nearly the same. The last two are of :func:`_change`."""
+    fitted = _on_frames(fit_colors, colors, repaired)
+    pixels, patches, sharpness = _change(fitted, repaired).unbind(1)
+    is_close = (pixels < _FIT_PIXELS) & (patches < (_FIT_SHARE * change[:, 1]).clamp(max=_FIT_PATCHES))
+    return _choose(is_close & (sharpness < familiar[2]), fitted, repaired)
 
 
 def _change(colors: th.Tensor, repaired: th.Tensor) -> th.Tensor:

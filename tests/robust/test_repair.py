@@ -56,7 +56,7 @@ def test_a_new_colour_is_not_hidden_by_a_fine_pattern_that_the_repair_smooths():
     tiled = 255 * (0.3 + 0.4 * (th.arange(16) % 2)).expand(1, 9, 16, 16)
     repair.familiar_change.copy_(1.25 * repair.change(tiled)[0] + 0.001)
     assert repair.change(tiled + 20)[0, 0] < repair.familiar_change[0]
-    assert th.equal(repair(tiled), tiled) and (repair(tiled + 20) == 127.5).all()
+    assert th.equal(repair(tiled), tiled) and th.allclose(repair(tiled + 20), th.tensor(127.5))
 
 
 def test_a_blurred_frame_is_repaired_although_that_changes_it_less_than_a_known_one():
