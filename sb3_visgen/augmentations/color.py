@@ -15,7 +15,7 @@ _MAX_BOXES = 5
 _N_WAVES = 4
 
 
-def _luma(frames: th.Tensor) -> th.Tensor:
+def luma(frames: th.Tensor) -> th.Tensor:
     if frames.shape[2] == 1:
         return frames
     return 0.2989 * frames[:, :, :1] + 0.587 * frames[:, :, 1:2] + 0.114 * frames[:, :, 2:]
@@ -199,8 +199,8 @@ class ColorJitter(Augmentation):
 
     def transform(self, x: th.Tensor, factors: JitterFactors) -> th.Tensor:
         x = (factors.brightness * x).clamp(0, 1)
-        x = th.lerp(_luma(x).mean((3, 4), keepdim=True), x, factors.contrast).clamp(0, 1)
-        return th.lerp(_luma(x), x, factors.saturation).clamp(0, 1)
+        x = th.lerp(luma(x).mean((3, 4), keepdim=True), x, factors.contrast).clamp(0, 1)
+        return th.lerp(luma(x), x, factors.saturation).clamp(0, 1)
 
 
 class Light(NamedTuple):

@@ -5,6 +5,8 @@ from typing import Any
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
 from sb3_visgen.augmentations.disguises import Camouflage, Repaint
+from sb3_visgen.augmentations.materials import Retexture
+from sb3_visgen.augmentations.optics import ColorBleed, MotionBlur, Tone
 from sb3_visgen.checks import as_number, check_choice
 
 # Kinds of change, each alone or as ``kind=strength``, or a dict of strengths by kind
@@ -61,7 +63,7 @@ def _is_auto(augmentation: AugmentationSpec) -> bool:
     return isinstance(augmentation, str) and augmentation == "auto"
 
 
-def _step(name: str, strength: float, usual: float = 1.0, **options: Any) -> Any:
+def _step(name: str | type, strength: float, usual: float = 1.0, **options: Any) -> Any:
     """An augmentation at a multiple of its ``usual`` strength, which goes without saying."""
     if strength != 1:
         options["strength"] = usual * strength
@@ -79,9 +81,9 @@ def _camera_moves(strength: float) -> list[Any]:
     ]
 
 
-def _bump(strength: float, **options: Any) -> Any:
+def _bump(strength: float, degrees: int = 6, **options: Any) -> Any:
     """What a camera that is off by a few centimetres and degrees does to the picture of a table."""
-    limits = {"rotation": 6, "shift": 0.16, "zoom": 0.08, "perspective": 0.04}
+    limits = {"rotation": degrees, "shift": 0.16, "zoom": 0.08, "perspective": 0.04}
     return {"camera": {name: strength * limit for name, limit in limits.items()} | options}
 
 
@@ -89,24 +91,41 @@ def _flaws(strength: float) -> list[Any]:
     return [_step(name, strength) for name in ("blur", "noise", "jpeg")]
 
 
-def _color_changes(strength: float, disguises: bool) -> Any:
-    if not disguises:
+def _camera_flaws(strength: float, for_repair: bool) -> Any:
+    if not for_repair:
+        return {"one_of": {"augmentations": _flaws(strength), "p": 0.4}}
+    (blur, noise, jpeg), streak = _flaws(strength), _step(MotionBlur, strength)
+    blurred_and_noisy = [{"one_of": [blur, streak]}, _step("noise", 0.3 * strength)]
+    flaws = [blur, streak, noise, jpeg, [ColorBleed, jpeg], blurred_and_noisy]
+    return {"one_of": {"augmentations": flaws, "weights": [3, 2, 2, 1, 1, 2], "p": 0.4}}
+
+
+def _light_changes(strength: float, for_repair: bool) -> Any:
+    if not for_repair:
+        return _step("lighting", strength, p=0.3)
+    tone = _step(Tone, strength)
+    changes = [_step("lighting", strength), tone, [_step("lighting", 0.6 * strength), tone]]
+    return {"one_of": {"augmentations": changes, "weights": [2, 1, 1], "p": 0.35}}
+
+
+def _color_changes(strength: float, for_repair: bool) -> Any:
+    if not for_repair:
         return _step("recolor", strength, usual=0.5, p=0.75)
     changes = [_step("recolor", strength, usual=0.5), {Repaint: {"strength": min(strength, 1)}}]
     return {"one_of": {"augmentations": changes, "weights": [0.65, 0.35], "p": 0.75}}
 
 
-def mix_against(against: Against, disguises: bool = False) -> list[Any]:
+def mix_against(against: Against, for_repair: bool = False) -> list[Any]:
     """
     The spec that gives a sample several of the changes. Surfaces are found before any colour changes.
 
-    :param disguises: Add those changes of colours and backgrounds. They were chosen for a front end.
+    :param for_repair: Add the harder and more varied changes that were chosen for a front end.
     """
-    strengths, replace = strengths_of(against), Camouflage if disguises else "background"
+    strengths, replace = strengths_of(against), Camouflage if for_repair else "background"
     steps: list[Any] = []
     if "bump" in strengths and "camera" not in strengths:
         # On under half of the samples, so that an alignment which cannot tell finds no move.
-        steps.append(_bump(strengths["bump"], p=0.45))
+        steps.append(_bump(strengths["bump"], 12 if for_repair else 6, p=0.45))
     camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
     if camera and background:
         # Only the background tells how far the camera has turned, so it goes only with a small bump.
@@ -114,21 +133,23 @@ def mix_against(against: Against, disguises: bool = False) -> list[Any]:
         steps.append({"one_of": [{"one_of": _camera_moves(camera)}, bumped]})
     elif camera:
         steps.append({"one_of": {"augmentations": _camera_moves(camera), "p": 0.7}})
+    elif background and for_repair:
+        steps.append({"one_of": {"augmentations": [Camouflage, Retexture], "weights": [5, 3], "p": 0.85 * background}})
     elif background:
-        steps.append({replace: {"p": 0.7 * background}})
+        steps.append({"background": {"p": 0.7 * background}})
     if "clutter" in strengths:
         steps.append(_step("clutter", strengths["clutter"], p=0.3))
     if "color" in strengths:
-        steps.append(_color_changes(strengths["color"], disguises))
+        steps.append(_color_changes(strengths["color"], for_repair))
     if "lighting" in strengths:
-        steps.append(_step("lighting", strengths["lighting"], p=0.3))
+        steps.append(_light_changes(strengths["lighting"], for_repair))
     if "noise" in strengths:
-        steps.append({"one_of": {"augmentations": _flaws(strengths["noise"]), "p": 0.4}})
+        steps.append(_camera_flaws(strengths["noise"], for_repair))
     return steps
 
 
 def repair_mix_against(against: Against) -> list[Any]:
-    return mix_against(against, disguises=True)
+    return mix_against(against, for_repair=True)
 
 
 def light_mix_against(against: Against) -> list[Any]:

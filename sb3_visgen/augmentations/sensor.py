@@ -1,5 +1,6 @@
 """The faults of a real camera's image."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from sb3_visgen.devices import is_traced
 _BLOCK = 8
 
 
-class _Graded(Augmentation):
+class Graded(Augmentation):
     """Each sample draws a strength of its own, from 0 up to ``strength``."""
 
     n_draws = 2
@@ -25,7 +26,7 @@ class _Graded(Augmentation):
         self.strength = as_number("strength", strength)
 
 
-class Blur(_Graded):
+class Blur(Graded):
     """
     Blur with a Gaussian.
 
@@ -53,12 +54,18 @@ def gaussian_weights(length: int, deviation: th.Tensor) -> th.Tensor:
     return (-0.5 * distances.square()).softmax(-1)
 
 
+def normal_noise(shape: Sequence[int], rng: np.random.Generator, device: th.device) -> th.Tensor:
+    """Made on the device. A traced pass can take no seed from ``rng``."""
+    generator = None if is_traced(device) else th.Generator(device).manual_seed(int(rng.integers(2**62)))
+    return th.randn(shape, generator=generator, device=device)
+
+
 class Grain(NamedTuple):
     pattern: th.Tensor  # N(0, 1), in the shape of the batch
     deviation: th.Tensor
 
 
-class Noise(_Graded):
+class Noise(Graded):
     """
     Add Gaussian noise, which is new in each frame.
 
@@ -66,9 +73,8 @@ class Noise(_Graded):
     """
 
     def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> Grain:
-        generator = None if is_traced(x.device) else th.Generator(x.device).manual_seed(int(self.rng.integers(2**62)))
         return Grain(
-            pattern=th.randn(x.shape, generator=generator, device=x.device).to(x.dtype),
+            pattern=normal_noise(x.shape, self.rng, x.device).to(x.dtype),
             deviation=per_sample(0.15 * self.strength * draws[:, 0]).to(x.dtype),
         )
 
@@ -76,7 +82,7 @@ class Noise(_Graded):
         return th.addcmul(x, grain.pattern, grain.deviation).clamp(0, 1)
 
 
-class JPEG(_Graded):
+class JPEG(Graded):
     """
     Add the artefacts of JPEG compression, which rounds off fine detail and colour in blocks of 8x8 pixels.
 

@@ -16,6 +16,8 @@ LEAST_RADIUS, _RADIUS_RANGE = 0.12, 0.18
 _ALIKE = 0.3
 # A border is still if, in so many other samples, the first surface covers less than that share of the one beside it.
 _N_COMPARED, _MAX_OVERLAP = 3, 0.05
+# The largest surfaces are told apart at this distance of their colours, and each adds at least that share of the frame.
+_PLAIN_RADIUS, _LEAST_SHARE = 0.085, 0.07
 # Far from every colour in [0, 1]
 _NO_COLOR = 9.0
 
@@ -41,12 +43,32 @@ def find_surfaces(frames: th.Tensor, search: SurfaceSearch, min_share: float) ->
     :param min_share: How much of the frame a surface covers at least
     :return: 1 on a surface and 0 elsewhere, as (batch, frames, 1, height, width)
     """
-    n_colors, height, width = frames.shape[2:]
-    squared_radius = search.radius.square() * n_colors / 3
-    row_step, column_step = max(height // _GRID_SIDE, 1), max(width // _GRID_SIDE, 1)
-    grid = frames[:, -1, :, ::row_step, ::column_step].flatten(2).mT.float()
-    colors = _surface_colors(grid, search, squared_radius, min_share)
+    squared_radius = search.radius.square() * frames.shape[2] / 3
+    colors = _surface_colors(_grid(frames), search, squared_radius, min_share)
     return _mark_near(frames, colors, squared_radius)
+
+
+def largest_surfaces(frames: th.Tensor, places: th.Tensor, n: int) -> th.Tensor:
+    """
+    The colours that cover the most of the newest frame, as (batch, n, colours). One that adds little is far from all.
+
+    :param places: As in :class:`SurfaceSearch`
+    """
+    grid = _grid(frames)
+    candidates = _pick(grid, (places * grid.shape[1]).long())
+    covers = _covered(candidates, grid, grid.new_full((), _PLAIN_RADIUS**2 * grid.shape[2] / 3))
+    colors = []
+    for _ in range(n):
+        share, best = covers.mean(2).max(1, keepdim=True)
+        colors.append(th.where(share[..., None] > _LEAST_SHARE, _pick(candidates, best), _NO_COLOR))
+        covers = covers * (1 - _pick(covers, best))
+    return th.cat(colors, dim=1)
+
+
+def _grid(frames: th.Tensor) -> th.Tensor:
+    """Some pixels of the newest frame, as (batch, pixels, colours)."""
+    row_step, column_step = (max(length // _GRID_SIDE, 1) for length in frames.shape[3:])
+    return frames[:, -1, :, ::row_step, ::column_step].flatten(2).mT.float()
 
 
 def _pick(values: th.Tensor, index: th.Tensor) -> th.Tensor:
