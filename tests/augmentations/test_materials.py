@@ -38,7 +38,7 @@ def test_a_faint_thing_covers_a_part_of_the_new_material_which_is_the_same_in_al
     assert th.allclose(before[:, :, :20], after[:, :, :20])
     is_new = (before[:, :, 24, 20] - FLOOR[:, 0, 0]).abs().amax(1) > 0.2
     hidden = ((after - before)[is_new, :, 24, 20].norm(dim=1)) / (faint - before)[is_new, :, 24, 20].norm(dim=1)
-    assert 0.1 < hidden.quantile(0.05) and hidden.max() < 0.7
+    assert hidden.quantile(0.05) > 0.1 and hidden.max() < 0.7
 
 
 def test_a_frame_with_no_large_surface_is_left_alone():
