@@ -22,7 +22,7 @@ def fit_colors(given: th.Tensor, repaired: th.Tensor) -> th.Tensor:
         planes, wanted = (x.detach().float().reshape(-1, 1, *given.shape[2:]) for x in (given, repaired))
         terms, grid = _terms(planes), slice(None, None, max(int(min(given.shape[2:])) // _GRID_SIDE, 1))
         weights = _least_squares(*(x[:, :, grid, grid].flatten(2) for x in (terms, wanted - planes)))
-        return (given + (weights.mT @ terms.flatten(2)).reshape(-1, *given.shape[1:])).clamp(0, 1)
+        return (given + (weights.transpose(1, 2) @ terms.flatten(2)).reshape(-1, *given.shape[1:])).clamp(0, 1)
 
 
 def _terms(planes: th.Tensor) -> th.Tensor:
@@ -38,11 +38,12 @@ def _least_squares(terms: th.Tensor, wanted: th.Tensor) -> th.Tensor:
     ONNX has no solver. So this sums the series 1 + R + R² + ... = 1 / (1 - R), as (1 + R)(1 + R²)(1 + R⁴)...
     """
     n_terms, n_pixels = terms.shape[1:]
-    products = terms @ terms.mT / n_pixels
+    products = terms @ terms.transpose(1, 2) / n_pixels
     same = th.eye(n_terms, device=terms.device)
     # With these, no eigenvalue of the products is above 1, so the series converges.
     scales = (n_terms * ((products * same).sum(2, keepdim=True) + _FLAT)).rsqrt()
-    rest, weights = same - scales * products * scales.mT, scales * (terms @ wanted.mT) / n_pixels
+    rest = same - scales * products * scales.transpose(1, 2)
+    weights = scales * (terms @ wanted.transpose(1, 2)) / n_pixels
     for _ in range(_N_SQUARINGS):
         weights, rest = weights + rest @ weights, rest @ rest
     return scales * weights
