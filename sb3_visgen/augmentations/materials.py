@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch as th
 
 from sb3_visgen.augmentations.base import Augmentation, per_sample, signed
-from sb3_visgen.augmentations.sensor import gaussian_weights, normal_noise
+from sb3_visgen.augmentations.sensor import blurred, gaussian_weights, normal_noise
 from sb3_visgen.augmentations.surfaces import largest_surfaces
 
 _N_SURFACES, _N_CANDIDATES, _N_MATERIAL_DRAWS = 3, 16, 10
@@ -57,10 +57,11 @@ class Retexture(Augmentation):
 
     def transform(self, x: th.Tensor, materials: Materials) -> th.Tensor:
         x = x.float()
+        reach = x.new_full((), _NEIGHBOURHOOD)
         # As (batch, frames, surfaces, height, width)
         distances = th.stack([(x - old[:, None, :, None, None]).square().sum(2) for old in materials.old.unbind(1)], dim=2)
         is_near = _is_most(-distances, -(_RADIUS**2) * x.shape[2] / 3)
-        votes = _around(is_near)
+        votes = blurred(is_near, reach)
         is_behind = _is_most(votes, _LEAST_VOTES)
         changed = x
         for near, share, behind, new, is_replaced in zip(
@@ -69,7 +70,7 @@ class Retexture(Augmentation):
             materials.is_replaced.split(1, dim=2),
             strict=True,
         ):
-            contrast = (x - _around(near * x) / (share + 1e-4)).abs().amax(2, keepdim=True)
+            contrast = (x - blurred(near * x, reach) / (share + 1e-4)).abs().amax(2, keepdim=True)
             shown = (1 - (contrast - _SAME_COLOR) / materials.solid).clamp(0, 1)
             changed = th.lerp(changed, new, is_replaced * behind * shown)
         return changed.clamp(0, 1)
@@ -86,8 +87,3 @@ def _pattern(noise: th.Tensor, sizes: th.Tensor) -> th.Tensor:
 def _is_most(values: th.Tensor, least: float) -> th.Tensor:
     """1 for the surface that has the highest of them at a pixel, if that is above ``least``."""
     return (values >= values.amax(2, keepdim=True).clamp(min=least)).float()
-
-
-def _around(planes: th.Tensor) -> th.Tensor:
-    deviation = planes.new_full((), _NEIGHBOURHOOD)
-    return gaussian_weights(planes.shape[3], deviation) @ planes @ gaussian_weights(planes.shape[4], deviation).mT
