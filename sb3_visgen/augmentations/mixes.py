@@ -16,6 +16,8 @@ CHANGES = ("color", "lighting", "background", "clutter", "noise", "bump", "camer
 DEFAULT_CHANGES = CHANGES[:-1]
 _DEFAULT = "default"
 _MAX_STRENGTH = 1.3
+# Under half, so that an alignment which cannot tell finds no move
+_BUMPED_SHARE = 0.45
 
 # What the check of a copy tries, whatever it was trained against
 MILD_CHANGES: dict[str, AugmentationSpec] = {
@@ -91,73 +93,64 @@ def _flaws(strength: float) -> list[Any]:
     return [_step(name, strength) for name in ("blur", "noise", "jpeg")]
 
 
-def _camera_flaws(strength: float, for_repair: bool) -> Any:
-    if not for_repair:
-        return {"one_of": {"augmentations": _flaws(strength), "p": 0.4}}
-    (blur, noise, jpeg), streak = _flaws(strength), _step(MotionBlur, strength)
-    blurred_and_noisy = [{"one_of": [blur, streak]}, _step("noise", 0.3 * strength)]
-    flaws = [blur, streak, noise, jpeg, [ColorBleed, jpeg], blurred_and_noisy]
-    return {"one_of": {"augmentations": flaws, "weights": [3, 2, 2, 1, 1, 2], "p": 0.4}}
+def _one_of(*steps: Any, **options: Any) -> Any:
+    return {"one_of": {"augmentations": list(steps), **options}}
 
 
-def _light_changes(strength: float, for_repair: bool) -> Any:
-    if not for_repair:
-        return _step("lighting", strength, p=0.3)
-    tone = _step(Tone, strength)
-    changes = [_step("lighting", strength), tone, [_step("lighting", 0.6 * strength), tone]]
-    return {"one_of": {"augmentations": changes, "weights": [2, 1, 1], "p": 0.35}}
+def _moved_camera(camera: float, background: float, replace: str | type) -> Any:
+    if not background:
+        return _one_of(*_camera_moves(camera), p=0.7)
+    # Only the background tells how far the camera has turned, so it goes only with a small bump.
+    bumped = [{"camera": {"p": 0.2}}, {replace: {"p": 0.85 * background}}]
+    return {"one_of": [{"one_of": _camera_moves(camera)}, bumped]}
 
 
-def _color_changes(strength: float, for_repair: bool) -> Any:
-    if not for_repair:
-        return _step("recolor", strength, usual=0.5, p=0.75)
-    changes = [_step("recolor", strength, usual=0.5), {Repaint: {"strength": min(strength, 1)}}]
-    return {"one_of": {"augmentations": changes, "weights": [0.65, 0.35], "p": 0.75}}
+def _all_strengths(against: Against) -> list[float]:
+    """In the order of ``CHANGES``, with 0 for a kind that is not asked for."""
+    strengths = strengths_of(against)
+    return [strengths.get(kind, 0.0) for kind in CHANGES]
 
 
-def mix_against(against: Against, for_repair: bool = False) -> list[Any]:
-    """
-    The spec that gives a sample several of the changes. Surfaces are found before any colour changes.
-
-    :param for_repair: Add the harder and more varied changes that were chosen for a front end.
-    """
-    strengths, replace = strengths_of(against), Camouflage if for_repair else "background"
-    steps: list[Any] = []
-    if "bump" in strengths and "camera" not in strengths:
-        # On under half of the samples, so that an alignment which cannot tell finds no move.
-        steps.append(_bump(strengths["bump"], 12 if for_repair else 6, p=0.45))
-    camera, background = strengths.get("camera"), min(strengths.get("background", 0), 1)
-    if camera and background:
-        # Only the background tells how far the camera has turned, so it goes only with a small bump.
-        bumped = [{"camera": {"p": 0.2}}, {replace: {"p": 0.85 * background}}]
-        steps.append({"one_of": [{"one_of": _camera_moves(camera)}, bumped]})
-    elif camera:
-        steps.append({"one_of": {"augmentations": _camera_moves(camera), "p": 0.7}})
-    elif background and for_repair:
-        steps.append({"one_of": {"augmentations": [Camouflage, Retexture], "weights": [5, 3], "p": 0.85 * background}})
-    elif background:
-        steps.append({"background": {"p": 0.7 * background}})
-    if "clutter" in strengths:
-        steps.append(_step("clutter", strengths["clutter"], p=0.3))
-    if "color" in strengths:
-        steps.append(_color_changes(strengths["color"], for_repair))
-    if "lighting" in strengths:
-        steps.append(_light_changes(strengths["lighting"], for_repair))
-    if "noise" in strengths:
-        steps.append(_camera_flaws(strengths["noise"], for_repair))
-    return steps
+def mix_against(against: Against) -> list[Any]:
+    """The spec that gives a sample several of the changes. Surfaces are found before any colour changes."""
+    color, lighting, background, clutter, noise, bump, camera = _all_strengths(against)
+    background = min(background, 1)
+    steps = [
+        (bump and not camera, _bump(bump, p=_BUMPED_SHARE)),
+        (camera, _moved_camera(camera, background, "background")),
+        (background and not camera, {"background": {"p": 0.7 * background}}),
+        (clutter, _step("clutter", clutter, p=0.3)),
+        (color, _step("recolor", color, usual=0.5, p=0.75)),
+        (lighting, _step("lighting", lighting, p=0.3)),
+        (noise, _one_of(*_flaws(noise), p=0.4)),
+    ]
+    return [step for is_wanted, step in steps if is_wanted]
 
 
 def repair_mix_against(against: Against) -> list[Any]:
-    return mix_against(against, for_repair=True)
+    """As :func:`mix_against`, with the harder and more varied changes that were chosen for a front end."""
+    color, lighting, background, clutter, noise, bump, camera = _all_strengths(against)
+    background, repaint = min(background, 1), {Repaint: {"strength": min(color, 1)}}
+    tone, streak, (blur, grain, jpeg) = _step(Tone, lighting), _step(MotionBlur, noise), _flaws(noise)
+    lights = [_step("lighting", lighting), tone, [_step("lighting", 0.6 * lighting), tone]]
+    flaws = [blur, streak, grain, jpeg, [ColorBleed, jpeg], [{"one_of": [blur, streak]}, _step("noise", 0.3 * noise)]]
+    steps = [
+        (bump and not camera, _bump(bump, degrees=12, p=_BUMPED_SHARE)),
+        (camera, _moved_camera(camera, background, Camouflage)),
+        (background and not camera, _one_of(Camouflage, Retexture, weights=[5, 3], p=0.85 * background)),
+        (clutter, _step("clutter", clutter, p=0.3)),
+        (color, _one_of(_step("recolor", color, usual=0.5), repaint, weights=[0.65, 0.35], p=0.75)),
+        (lighting, _one_of(*lights, weights=[2, 1, 1], p=0.35)),
+        (noise, _one_of(*flaws, weights=[3, 2, 2, 1, 1, 2], p=0.4)),
+    ]
+    return [step for is_wanted, step in steps if is_wanted]
 
 
 def light_mix_against(against: Against) -> list[Any]:
     """The spec that gives most samples only one of the changes. It costs less, and teaches more in few gradient steps."""
-    strengths = strengths_of(against)
-    if not strengths:
+    if not strengths_of(against):
         raise ValueError(f"`against` needs at least one of {', '.join(CHANGES)}.")
-    color, lighting, background, clutter, noise, bump, camera = (strengths.get(kind, 0.0) for kind in CHANGES)
+    color, lighting, background, clutter, noise, bump, camera = _all_strengths(against)
     recolor = _step("recolor", color, usual=0.5)
     # Whether each is wanted, the step, and its weight
     choices = [
