@@ -14,6 +14,11 @@ _SHARPNESS = 20.0
 _CAMOUFLAGED_SHARE = 0.3
 
 
+def _vivid(draws: th.Tensor) -> th.Tensor:
+    """Colours with half of their channels full or empty, as those of paints and of simulated things often are."""
+    return (2 * draws - 0.5).clamp(0, 1)
+
+
 def _color_at(pixels: th.Tensor, index: th.Tensor) -> th.Tensor:
     """Of (batch, pixels, colours), one pixel of each sample, as (batch, 1, colours)."""
     return pixels.gather(1, index.view(-1, 1, 1).expand(-1, 1, pixels.shape[2]))
@@ -49,13 +54,49 @@ class Repaint(Augmentation):
             chosen.append(_color_at(pixels, distances.argmax(1)))
         colors = th.stack(chosen, dim=2)
         lots, new = draws[:, 1:].reshape(-1, 1, _N_CHOSEN, 4).split([1, 3], dim=3)
-        return Paints(colors, self.strength * (lots < _REPLACED_SHARE) * (new[..., : x.shape[2]] - colors))
+        is_replaced, new = self._choose(lots, new[..., : x.shape[2]])
+        return Paints(colors, self.strength * is_replaced * (new - colors))
+
+    def _choose(self, lots: th.Tensor, draws: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Whether each colour is replaced, and by which."""
+        return lots < _REPLACED_SHARE, draws
 
     def transform(self, x: th.Tensor, paints: Paints) -> th.Tensor:
         pixels = x.flatten(3).float()
         # The negative squared distance to each chosen colour, but for a term that they all share
         nearness = 2 * paints.colors @ pixels - paints.colors.square().sum(3, keepdim=True)
         return (pixels + paints.changes.mT @ (_SHARPNESS * nearness).softmax(2)).view_as(x).clamp(0, 1)
+
+
+class RepaintOne(Repaint):
+    """Replace just one of them. A front end that has met only changes of many colours takes such a thing for clutter."""
+
+    def _choose(self, lots: th.Tensor, draws: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        return lots == lots.amin(2, keepdim=True), _vivid(draws)
+
+
+class Dye(Augmentation):
+    """
+    Give red, green and blue things any new colours, with the shading that they had. Black, grey and white stay.
+
+    :param strength: The share of the way to the new colours
+    """
+
+    n_draws = 9
+
+    def __init__(self, strength: float = 1.0) -> None:
+        super().__init__()
+        self.strength = strength
+
+    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> th.Tensor:
+        """What is added for each unit of a colour, as (batch, 1, added, colours)."""
+        n_colors = x.shape[2]
+        new = _vivid(draws.reshape(-1, 1, 3, 3)[..., :n_colors, :n_colors])
+        return (self.strength * (new - th.eye(n_colors, device=x.device))).to(x.dtype)
+
+    def transform(self, x: th.Tensor, changes: th.Tensor) -> th.Tensor:
+        beyond_grey = x - x.amin(2, keepdim=True)
+        return (x + (changes @ beyond_grey.flatten(3)).view_as(x)).clamp(0, 1)
 
 
 class Camouflage(Background):

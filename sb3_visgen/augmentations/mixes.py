@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.disguises import Camouflage, Repaint
+from sb3_visgen.augmentations.disguises import Camouflage, Dye, Repaint, RepaintOne
 from sb3_visgen.augmentations.materials import Retexture
 from sb3_visgen.augmentations.optics import ColorBleed, MotionBlur, Tone
 from sb3_visgen.checks import as_number, check_choice
@@ -130,7 +130,8 @@ def mix_against(against: Against) -> list[Any]:
 def repair_mix_against(against: Against) -> list[Any]:
     """As :func:`mix_against`, with the harder and more varied changes that were chosen for a front end."""
     color, lighting, background, clutter, noise, bump, camera = _all_strengths(against)
-    background, repaint = min(background, 1), {Repaint: {"strength": min(color, 1)}}
+    background = min(background, 1)
+    dye, repaint_one, repaint = (_step(paint, min(color, 1)) for paint in (Dye, RepaintOne, Repaint))
     tone, streak, (blur, grain, jpeg) = _step(Tone, lighting), _step(MotionBlur, noise), _flaws(noise)
     lights = [_step("lighting", lighting), tone, [_step("lighting", 0.6 * lighting), tone]]
     flaws = [blur, streak, grain, jpeg, [ColorBleed, jpeg], [{"one_of": [blur, streak]}, _step("noise", 0.3 * noise)]]
@@ -138,6 +139,7 @@ def repair_mix_against(against: Against) -> list[Any]:
         (bump and not camera, _bump(bump, degrees=12, p=_BUMPED_SHARE)),
         (camera, _moved_camera(camera, background, Camouflage)),
         (background and not camera, _one_of(Camouflage, Retexture, weights=[5, 3], p=0.85 * background)),
+        (color, _one_of(dye, repaint_one, weights=[3, 2], p=0.35)),
         (clutter, _step("clutter", clutter, p=0.3)),
         (color, _one_of(_step("recolor", color, usual=0.5), repaint, weights=[0.65, 0.35], p=0.75)),
         (lighting, _one_of(*lights, weights=[2, 1, 1], p=0.35)),
