@@ -13,12 +13,14 @@ import sb3_visgen  # noqa: F401
 LIFT_LOOKS = {
     "train": (False, 0, 0.0),
     "test": (False, 0, 0.0),
+    "block": (False, 0, 0.0),
     "objects": (True, 0, 0.0),
     "camera": (False, 5, 0.0),
     "blur": (False, 0, 1.5),
     "lab": (True, 5, 1.0),
-    "camera_small": (False, 3, 0.0),
 }
+# The env's own split for a look that has other colours
+_SPLITS = {"test": "test", "block": "domain_randomization"}
 _HAND = "jaco_arm/jaco_hand/pinchsite"
 _REPEAT, _MAX_STEPS = 4, 30
 _STRIDE = 0.03  # Metres that an action of 1 moves the hand
@@ -39,12 +41,14 @@ class ShortLift(gym.Wrapper):
 
     def __init__(self, split: str = "train") -> None:
         self._has_objects, self._camera_error, self._sigma = LIFT_LOOKS[split]
-        super().__init__(gym.make("VisGen/Lift-v0", split="test" if split == "test" else "train", image_size=64))
+        super().__init__(gym.make("VisGen/Lift-v0", split=_SPLITS.get(split, "train"), image_size=64))
         self.action_space = spaces.Box(-1, 1, (4,), np.float32)
         self.observation_space = spaces.Dict(
             image=spaces.Box(0, 255, (64, 64, 3), np.uint8), proprioception=spaces.Box(-np.inf, np.inf, (6,), np.float32)
         )
         self._lift: Any = self.unwrapped
+        if split == "block":
+            self._lift.looks = [("white", "dimgray", block) for block in ("blue", "green", "yellow", "cyan")]
         self._model, self._data = self._lift.physics.model.ptr, self._lift.physics.data.ptr
         self._camera = self._model.camera("front_close")
         self._aim = self._camera.pos.copy(), self._camera.quat.copy()

@@ -48,7 +48,7 @@ def all_tasks(data_dir: str | None) -> dict[str, Task]:
         | cloned("cartpole", ["color_hard", "video_hard"], 10, data_dir=data_dir)
         | cloned("walker", ["color_hard", "video_hard"], 20, data_dir=data_dir)
         | cloned("car", ["domain_randomize"], 10)
-        | cloned("lift", ["test", "objects", "camera", "blur", "lab"], 40)
+        | cloned("lift", ["test", "objects", "camera", "blur", "lab", "block"], 40)
         | cloned("dots", ["floor", "photo", "light"], 200, n_envs=5)
         | cloned("maze", ["test"], 50, n_envs=5)
     )
