@@ -88,15 +88,17 @@ class Dye(Augmentation):
         super().__init__()
         self.strength = strength
 
-    def parameters_from(self, draws: th.Tensor, x: th.Tensor) -> th.Tensor:
-        """What is added for each unit of a colour, as (batch, 1, added, colours)."""
-        n_colors = x.shape[2]
-        new = _vivid(draws.reshape(-1, 1, 3, 3)[..., :n_colors, :n_colors])
-        return (self.strength * (new - th.eye(n_colors, device=x.device))).to(x.dtype)
+    def transform(self, x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+        return th.lerp(x, dyed(x, draws), self.strength)
 
-    def transform(self, x: th.Tensor, changes: th.Tensor) -> th.Tensor:
-        beyond_grey = x - x.amin(2, keepdim=True)
-        return (x + (changes @ beyond_grey.flatten(3)).view_as(x)).clamp(0, 1)
+
+def dyed(x: th.Tensor, draws: th.Tensor) -> th.Tensor:
+    """Frames after a :class:`Dye` of full strength."""
+    n_colors = x.shape[2]
+    new = _vivid(draws.reshape(-1, 1, 3, 3)[..., :n_colors, :n_colors])
+    changes = (new - th.eye(n_colors, device=x.device)).to(x.dtype)
+    beyond_grey = x - x.amin(2, keepdim=True)
+    return (x + (changes @ beyond_grey.flatten(3)).view_as(x)).clamp(0, 1)
 
 
 class Camouflage(Background):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
+from sb3_visgen.augmentations.decoys import Decoys
 from sb3_visgen.augmentations.disguises import Camouflage, Dye, Repaint, RepaintOne
 from sb3_visgen.augmentations.materials import Retexture
 from sb3_visgen.augmentations.optics import ColorBleed, MotionBlur, Tone
@@ -105,6 +106,14 @@ def _moved_camera(camera: float, background: float, replace: str | type) -> Any:
     return {"one_of": [{"one_of": _camera_moves(camera)}, bumped]}
 
 
+def _lookalikes(color: float, clutter: float) -> Any:
+    """A thing in a new colour, or copies of it in new colours. With both, nothing would tell which is the real one."""
+    shares = [(_step(Dye, color), 1 / 6), (_step(RepaintOne, color), 1 / 12)] if color else []
+    shares += [(Decoys, clutter / 4)] if clutter else []
+    weights = [share for _, share in shares]
+    return _one_of(*(step for step, _ in shares), weights=weights, p=sum(weights))
+
+
 def _all_strengths(against: Against) -> list[float]:
     """In the order of ``CHANGES``, with 0 for a kind that is not asked for."""
     strengths = strengths_of(against)
@@ -131,15 +140,15 @@ def repair_mix_against(against: Against) -> list[Any]:
     """As :func:`mix_against`, with the harder and more varied changes that were chosen for a front end."""
     color, lighting, background, clutter, noise, bump, camera = _all_strengths(against)
     background = min(background, 1)
-    dye, repaint_one, repaint = (_step(paint, min(color, 1)) for paint in (Dye, RepaintOne, Repaint))
+    repaint = _step(Repaint, min(color, 1))
     tone, streak, (blur, grain, jpeg) = _step(Tone, lighting), _step(MotionBlur, noise), _flaws(noise)
     lights = [_step("lighting", lighting), tone, [_step("lighting", 0.6 * lighting), tone]]
     flaws = [blur, streak, grain, jpeg, [ColorBleed, jpeg], [{"one_of": [blur, streak]}, _step("noise", 0.3 * noise)]]
     steps = [
         (bump and not camera, _bump(bump, degrees=12, p=_BUMPED_SHARE)),
+        (color or clutter, _lookalikes(min(color, 1), min(clutter, 1))),
         (camera, _moved_camera(camera, background, Camouflage)),
         (background and not camera, _one_of(Camouflage, Retexture, weights=[5, 3], p=0.85 * background)),
-        (color, _one_of(dye, repaint_one, weights=[3, 2], p=0.35)),
         (clutter, _step("clutter", clutter, p=0.3)),
         (color, _one_of(_step("recolor", color, usual=0.5), repaint, weights=[0.65, 0.35], p=0.75)),
         (lighting, _one_of(*lights, weights=[2, 1, 1], p=0.35)),

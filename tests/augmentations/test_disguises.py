@@ -4,11 +4,13 @@ import torch as th
 
 from sb3_visgen.augmentations.base import parts_of
 from sb3_visgen.augmentations.compose import build
+from sb3_visgen.augmentations.decoys import Decoys
 from sb3_visgen.augmentations.disguises import Camouflage, Dye, Repaint, RepaintOne
 from sb3_visgen.augmentations.mixes import mix_against, repair_mix_against
 
 WALL, BLOCK = th.tensor([0.9, 0.8, 0.2]), th.tensor([0.1, 0.1, 0.9])
 PAINTS = {Dye, Repaint, RepaintOne}
+DISGUISES = {*PAINTS, Camouflage, Decoys}
 
 
 def changed_stacks(augmentation, frame_channels=3):
@@ -66,10 +68,10 @@ def test_three_backgrounds_in_ten_take_a_colour_of_the_frame_and_leave_the_block
 
 @pytest.mark.parametrize(
     ("against", "expected"),
-    [("default", {*PAINTS, Camouflage}), (["default", "color=0"], {Camouflage}), (["color", "camera"], PAINTS)],
+    [("default", DISGUISES), (["default", "color=0"], {Camouflage, Decoys}), (["color", "camera"], PAINTS)],
 )
 def test_only_a_front_end_gets_them_and_only_for_their_kinds(against, expected):
     def disguises(mix):
-        return {type(part) for part in parts_of(build(mix(against), 3, np.random.default_rng(0)))} & {*PAINTS, Camouflage}
+        return {type(part) for part in parts_of(build(mix(against), 3, np.random.default_rng(0)))} & DISGUISES
 
     assert disguises(repair_mix_against) == expected and not disguises(mix_against)
