@@ -278,11 +278,42 @@ def compiled_update(options: Options) -> Rows:
     yield from race_updates(contenders, options)
 
 
+def stacked_collect(n_frames: int, side: int, split: str = "train") -> gym.Env:
+    space = spaces.Box(0, 255, (3 * n_frames, side, side), np.uint8)
+    env = gym.wrappers.FrameStackObservation(gym.make("VisGen/Collect-v0", image_size=side, split=split), n_frames)
+    return gym.wrappers.TransformObservation(env, lambda x: x.transpose(0, 3, 1, 2).reshape(space.shape), space)
+
+
+def predictor(model: PPO, env: gym.Env) -> Callable[[], Any]:
+    """Acts on the next observation of some random play each time that it is called."""
+    observations = [env.reset(seed=0)[0]]
+    env.action_space.seed(0)
+    for _ in range(100):
+        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        observations.append(env.reset()[0] if terminated or truncated else observation)
+    in_turn = itertools.cycle(observations)
+    return lambda: model.predict(next(in_turn), deterministic=True)
+
+
+def front_end(options: Options) -> Rows:
+    """PPO.predict with NatureCNN on one observation of Collect after another"""
+    for name, size in {"One 64×64 frame": (1, 64), "Three 84×84 frames": (3, 84)}.items():
+        seen, changed = (stacked_collect(*size, split) for split in ("train", "color_hard"))
+        model = PPO("CnnPolicy", seen, n_steps=64, device=options.device)
+        robust = robustify(
+            model, seen, options.size(200), n_states=options.size(1000, 20), n_eval_episodes=0, progress_bar=False
+        )
+        contenders = {
+            f"{name}, with no front end": predictor(model, seen),
+            f"{name} in the seen look": predictor(robust, seen),
+            f"{name} in new colours": predictor(robust, changed),
+        }
+        yield from race(contenders, options, rounds=300, warm_ups=20)
+
+
 def distillation(options: Options) -> Rows:
     """robustify with its defaults, for PPO's NatureCNN on stacks of three frames of Collect, with its start"""
-    space, n_updates = spaces.Box(0, 255, (9, 64, 64), np.uint8), options.size(200)
-    env = gym.wrappers.FrameStackObservation(gym.make("VisGen/Collect-v0", image_size=64), 3)
-    env = gym.wrappers.TransformObservation(env, lambda x: x.transpose(0, 3, 1, 2).reshape(space.shape), space)
+    env, n_updates = stacked_collect(3, 64), options.size(200)
     model = PPO("CnnPolicy", env, n_steps=64, device=options.device)
     distil = partial(robustify, model, env, n_states=20, n_eval_episodes=0, progress_bar=False)
     distil(2)
@@ -383,7 +414,8 @@ def memory(options: Options) -> Rows:
         yield f"{name} {kwargs.get('split', '')}".strip(), {"Growth": (sizes[1] - sizes[0]) / 1e6, "Steps": steps}
 
 
-USUAL = (robust_training, cnsn, acting, netrand, update, distillation, replay, compression, environments, procgen, startup)
+METHODS = (robust_training, distillation, front_end, cnsn, acting, netrand, update)
+USUAL = (*METHODS, replay, compression, environments, procgen, startup)
 SECTIONS = {section.__name__: section for section in (*USUAL, compiled_update, memory)}
 
 
