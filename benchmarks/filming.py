@@ -52,7 +52,11 @@ def look_of(task: Task, look: str) -> Callable[[], gym.Env]:
 
 
 def load_copy(folder: Path, name: str, task: Task) -> BaseAlgorithm:
-    return task.algorithm.load(folder / f"{name}_env_0.zip", device="cpu")
+    """The footage beside it is of its own play, so the folder must hold the copies of one seed only."""
+    paths = list(folder.glob(f"{name}_env_*.zip"))
+    if len(paths) != 1:
+        raise ValueError(f"{folder} must hold one copy of {name} that was made from an env, but it has {len(paths)}.")
+    return task.algorithm.load(paths[0], device="cpu")
 
 
 def play(model: BaseAlgorithm, task: Task, look: str, episodes: int) -> float:

@@ -1,5 +1,5 @@
 """
-Measure diagnose and robustify(footage=) with the copies that `benchmarks/front_ends.py --copies FOLDER --seeds 0` has saved.
+Measure diagnose and robustify(footage=) with the copies that `benchmarks/front_ends.py --copies FOLDER --seeds N` has saved.
 
 `calibrate` prints the weights of sb3_visgen/robust/prognosis.py, from shifts of the training split of six tasks.
 `judge` compares the estimates with the truth in other looks, of those tasks and of the six others.
