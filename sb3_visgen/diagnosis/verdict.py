@@ -38,9 +38,9 @@ def judge(prognosis: Prognosis, slips: Sequence[Slip], place: Place, unfilmed: S
         return WILL_FAIL, ["The agent cannot act on frames as they are in this footage."]
     estimate = f"The robust agent should keep about {kept.value:.0%} of its seen return here"
     if kept.value < _FINE_SHARE:
-        return WILL_FAIL if kept.value < _FAILING_SHARE else DEGRADED, [f"{estimate}."]
+        return WILL_FAIL if kept.value < _FAILING_SHARE else DEGRADED, [f"{estimate}.", *prognosis.risks]
     if kept.low < _FINE_LOW:
-        return DEGRADED, [f"{estimate}, but it may keep as little as {kept.low:.0%}."]
+        return DEGRADED, [f"{estimate}, but it may keep as little as {kept.low:.0%}.", *prognosis.risks]
     if slips:
         return DEGRADED, [f"{estimate}, but the estimate cannot be relied on while there is a slip."]
     if unfilmed:

@@ -18,6 +18,8 @@ ROBUST_WEIGHTS = (1.44, 3.73)
 # Such ranges held nine in ten returns in the shifts of the calibration.
 _HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
 _LEAST_LIKENESS, _LEAST_OBJECTS = 0.4, 0.15
+# An object that the repair brings back only in part can mislead the policy, while the other symptoms show nothing.
+_ENOUGH_OBJECTS = 0.5
 
 
 class Estimate(NamedTuple):
@@ -29,11 +31,15 @@ class Estimate(NamedTuple):
 
 
 class Prognosis(NamedTuple):
-    """:param doubts: Sentences that say why the estimates cannot be relied on"""
+    """
+    :param doubts: Sentences that say why the estimates cannot be relied on
+    :param risks: Sentences that say why the robust agent may keep much less than its estimate
+    """
 
     original: Estimate
     robust: Estimate
     doubts: list[str]
+    risks: tuple[str, ...] = ()
 
 
 def harm_of_gap(gap: float, is_continuous: bool) -> float:
@@ -71,4 +77,7 @@ def _doubts(symptoms: Symptoms) -> list[str]:
 def prognose(symptoms: Symptoms, tolerance: Tolerance | None = None) -> Prognosis:
     """:param tolerance: The agent's own, if it has been measured"""
     original, robust = (_estimate(harm(symptoms), tolerance or Tolerance()) for harm in (original_harm, robust_harm))
-    return Prognosis(original, robust, _doubts(symptoms))
+    if symptoms.objects >= _ENOUGH_OBJECTS:
+        return Prognosis(original, robust, _doubts(symptoms))
+    risk = f"The repaired frames have only {symptoms.objects:.0%} of the colours of the task's objects."
+    return Prognosis(original, robust._replace(low=min(robust.low, symptoms.objects)), _doubts(symptoms), (risk,))

@@ -36,7 +36,7 @@ def robust():
 def measured(monkeypatch):
     """Sets what the measures find, and returns a dict that gets the arguments of the symptoms."""
 
-    def set_findings(kept=(0.95, 0.8, 1.0), doubts=(), slips=()):
+    def set_findings(kept=(0.95, 0.8, 1.0), doubts=(), risks=(), slips=()):
         calls = {}
 
         def recorded(agent, spec, seen, footage):
@@ -44,7 +44,7 @@ def measured(monkeypatch):
             return find_symptoms(agent, spec, seen, footage)
 
         def prognose(symptoms, tolerance):
-            return Prognosis(original=Estimate(0.2, 0.1, 0.3), robust=Estimate(*kept), doubts=list(doubts))
+            return Prognosis(Estimate(0.2, 0.1, 0.3), Estimate(*kept), list(doubts), risks)
 
         monkeypatch.setattr(diagnosing, "find_symptoms", recorded)
         monkeypatch.setattr(diagnosing, "prognose", prognose)
@@ -60,6 +60,7 @@ def measured(monkeypatch):
         ({"kept": (0.85, 0.7, 1.0)}, FOOTAGE, "fine", "try the agent"),
         ({"kept": (0.84, 0.8, 0.9)}, FOOTAGE, "degraded", "robustify(robust, seen, footage=...)"),
         ({"kept": (0.9, 0.69, 1.0)}, FOOTAGE, "degraded", "as little as 69%"),
+        ({"kept": (0.9, 0.3, 1.0), "risks": ("The block is faint.",)}, FOOTAGE, "degraded", "The block is faint."),
         ({"kept": (0.49, 0.3, 0.7)}, FOOTAGE, "will fail", "about 49%"),
         ({"doubts": ["Nothing moves."]}, FOOTAGE, "cannot tell", "Nothing moves."),
         ({}, FOOTAGE[:19], "cannot tell", "too short"),

@@ -51,7 +51,8 @@ def symptoms_of(footage, kept_of_colors):
 
 def test_the_seen_look_keeps_everything():
     result = prognose(symptoms_of(scene(1), [1, 0, 0]))
-    assert result.original.value == 1 and result.robust.value > 0.9 and not result.doubts
+    assert result.original.value == 1 and result.robust.value > 0.9 and result.robust.low > 0.7
+    assert not result.doubts and not result.risks
 
 
 def test_the_gap_is_the_error_of_the_original_in_units_of_its_spread():
@@ -92,6 +93,14 @@ def test_a_repair_that_hides_the_object_in_part_of_the_place_is_caught_although_
 def test_footage_without_the_task_is_not_judged(footage, words):
     (doubt,) = prognose(symptoms_of(footage, [1, 1, 1])).doubts
     assert words in doubt
+
+
+def test_an_object_that_comes_back_in_a_third_of_the_frames_lowers_the_range_although_no_action_shows_it():
+    footage = scene(1)
+    footage[32:, 1] = footage[32:, 0] // 2  # The square is orange.
+    result = prognose(symptoms_of(footage, [1, 1, 1]))
+    assert not result.doubts and result.robust.value > 0.9 and result.robust.low == pytest.approx(1 / 3, abs=0.01)
+    assert result.risks == ("The repaired frames have only 33% of the colours of the task's objects.",)
 
 
 @pytest.mark.parametrize("field", ["gap", "doubt", "error", "numbness"])
