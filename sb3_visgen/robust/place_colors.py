@@ -16,6 +16,8 @@ _N_COMPARED, _ALIKE = 24, 0.12
 MOVING = 0.5
 # A colour of the task's objects belongs to the place if it covers this much more of the footage than of training.
 _MORE_IN_PLACE = 0.03
+# A colour that stands still on this much of the picture is that of a surface.
+_SURFACE_SHARE = 0.03
 # A colour is lacking if it has less than this share of its pixels in the other frames.
 _LACKING_SHARE = 0.15
 # Rarer colours are those of stray pixels.
@@ -91,6 +93,16 @@ def _distances(first: th.Tensor, second: th.Tensor) -> th.Tensor:
     return th.cdist(place(first), place(second))
 
 
+def _is_shadow(palette: _Palette) -> th.Tensor:
+    """
+    The cells whose colour is that of a large surface in less light.
+
+    Where an agent lingers, the usual picture shows it or its shadow, so a comparison pixel by pixel misses many of them.
+    """
+    surfaces = palette.color[~palette.is_on_objects & (palette.share > _SURFACE_SHARE)]
+    return (shade(palette.color[:, None, :, None, None], surfaces[:, :, None, None]) > 0).flatten(1).any(1)
+
+
 def _object_sizes(palette: _Palette, cells: th.Tensor) -> th.Tensor:
     """For each of those cells, the moving share of the pixels that have its colour, or that of another side of its object."""
     colors = palette.color[cells]
@@ -119,6 +131,7 @@ def place_colors(seen: th.Tensor, footage: th.Tensor) -> PlaceColors:
     is_theirs = known.is_on_objects & (known.moving > _LEAST_SHARE)
     is_lacking = is_theirs & (filmed.share < _LACKING_SHARE * known.share)
     is_new = filmed.is_on_objects & (filmed.moving > _LEAST_SHARE) & (known.share < _LACKING_SHARE * filmed.share)
+    is_new &= ~_is_shadow(filmed)
     is_taken, changes = th.zeros_like(is_new), th.zeros(_N_RECOLORINGS, *centres.shape)
     if is_lacking.any() and is_new.any():
         old, new = known.color[is_lacking], filmed.color[is_new]

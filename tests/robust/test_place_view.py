@@ -113,6 +113,15 @@ def test_a_speck_of_a_nearer_colour_is_not_taken_for_the_object():
     assert share_of(ball, in_place(SEEN.repeat(3, 1, 1, 1), view)) > 0.6 * share_of(BALL, SEEN)
 
 
+def test_a_shadow_of_a_nearer_colour_is_not_taken_for_the_object():
+    ball, shaded_table = (0.9, 0.1, 0.9), [0.6 * value for value in COLORS[1]]
+    footage = table(1, [*COLORS[:-1], ball])
+    footage[..., 44:52, 10:18] = th.tensor(COLORS[2]).view(3, 1, 1)  # An arm lingers here, and its shadow stays behind.
+    footage[:12, :, 44:52, 10:18] = th.tensor(shaded_table).view(3, 1, 1)
+    seen = SEEN.repeat(3, 1, 1, 1)
+    assert share_of(ball, in_place(seen, view_of(SEEN, footage))) > 0.6 * share_of(BALL, SEEN)
+
+
 def test_a_shadow_falls_on_the_backdrop_and_is_no_part_of_it():
     seen, footage = SEEN.clone(), table(1, NEW_ROOM)
     for step in range(len(seen)):
