@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_visgen.augmentations.compose import AugmentationSpec
-from sb3_visgen.augmentations.place import PlaceBackground, with_place
+from sb3_visgen.augmentations.place import PlaceBackground, View, with_place
 from sb3_visgen.distillation.recorded.place import open_place
 from sb3_visgen.distillation.recorded.resizing import unit_frames
 from sb3_visgen.observations.entries import count_rows, take_rows, to_entries, to_tensors
@@ -19,7 +19,7 @@ from sb3_visgen.robust.agreement import blind_distance
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context
-from sb3_visgen.robust.place_view import unmoved_view, view_of
+from sb3_visgen.robust.place_view import finds_move, unmoved_view, view_of
 from sb3_visgen.robust.seen_sample import gather_seen
 from sb3_visgen.robust.symptoms import N_JUDGED
 
@@ -36,12 +36,12 @@ class Fitting(NamedTuple):
     """
     :param changes: The augmentations that show training frames in the place
     :param digest: Of the footage
-    :param knows_pose: Whether it is known how far each camera is off. If not, an alignment would learn that it is not.
+    :param realigns: Whether an alignment that has been trained already is to go on learning
     """
 
     changes: AugmentationSpec
     digest: str
-    knows_pose: bool
+    realigns: bool
 
 
 @th.no_grad()
@@ -57,6 +57,21 @@ def _error_from_backgrounds(agent: Agent, spec: ObservationSpec, seen: Any, fram
         for _ in range(_N_SWAPS):
             errors.append(action_distance(wanted, agent.outputs(mix.changed(raw, {}, n_windows, window), context)))
     return float(th.cat(errors).mean() / blind_distance(agent, wanted, window).mean())
+
+
+def _realigns(agent: Agent, frames: dict[str, th.Tensor], views: dict[str, View]) -> bool:
+    """
+    If a pose is unknown, an alignment would learn that the camera has not moved. And if it finds the move by itself, it
+    would only learn the error of our estimate, which goes by the room's edges and not by the task's objects.
+    """
+
+    def is_found(key: str) -> bool:
+        site = agent.find_front_end()
+        if site is None or key not in site.repairs or (alignment := site.repairs[key].alignment) is None:
+            return False
+        return finds_move(alignment, site.cropped(key, frames[key]), views[key])
+
+    return all(view.knows_pose for view in views.values()) and not all(map(is_found, views))
 
 
 def place_mix(
@@ -88,5 +103,4 @@ def place_mix(
             "ignore that of the place, so leave `footage` out."
         )
     changes = with_place(usual, views, aligns, mix.spec.color_images.keys() - views.keys())
-    knows_pose = all(view.knows_pose for view in views.values())
-    return Fitting(changes, digest.hexdigest()[:16], knows_pose)
+    return Fitting(changes, digest.hexdigest()[:16], _realigns(agent, place.frames, views))

@@ -100,4 +100,4 @@ def _recipe(teacher: Agent, copy: Agent, mix: Mix, frozen: bool, fitting: Fittin
         return choose_recipe(copy.front_end is not None, frozen, mix.can_align, teacher.has_gradient)
     recipe, before = choose_recipe(True, frozen, copy.front_end.aligns, teacher.has_gradient), teacher.find_front_end()
     goes_on = frozen and before is not None and before.aligns == copy.front_end.aligns
-    return going_on(recipe, fitting.knows_pose) if goes_on else recipe
+    return going_on(recipe, fitting.realigns) if goes_on else recipe

@@ -13,6 +13,7 @@ from sb3_visgen.augmentations.color_cells import cells_of, shade
 from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.augmentations.place import View
 from sb3_visgen.augmentations.sensor import blurred
+from sb3_visgen.robust.alignment import FrameAlignment
 from sb3_visgen.robust.camera_offset import camera_offset
 from sb3_visgen.robust.place_colors import MOVING, PlaceColors, place_colors, usualness
 
@@ -26,6 +27,8 @@ _N_FILLS = 8
 _BLURS, _EDGE_SHARE = (0.01, 0.015, 0.02, 0.025, 0.03), 0.01
 # A smaller move of the camera, in shares of a side, is within the error of its estimate.
 _LEAST_MOVE = 0.02
+# An alignment agrees with that estimate if it is within this share of the move, and within so many half sides.
+_AGREEING_SHARE, _AGREEING_DISTANCE = 0.75, 0.08
 
 
 def _at_most(frames: th.Tensor, n: int) -> th.Tensor:
@@ -98,3 +101,13 @@ def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
         return view
     view = view._replace(shift=(offset.right, offset.down), turn=turn, zoom=offset.zoom)
     return view._replace(backdrops=_moved_back(view.backdrops, view))
+
+
+@th.no_grad()
+def finds_move(alignment: FrameAlignment, footage: th.Tensor, view: View) -> bool:
+    """Whether the camera has moved, and the alignment finds about that move in the footage."""
+    shift = 2 * alignment.extent.flatten() * alignment.extent.new_tensor(view.shift)
+    wanted = th.cat([view.zoom * shift.new_tensor([math.cos(view.turn), math.sin(view.turn)]), shift])
+    found = alignment(_at_most(footage, _MAX_FRAMES).to(shift.device))[-1].median(0).values
+    move, error = alignment.size_of(th.stack([wanted, alignment.unmoved[0] + found - wanted])).flatten().tolist()
+    return error < min(_AGREEING_SHARE * move, _AGREEING_DISTANCE)

@@ -166,6 +166,16 @@ def test_an_alignment_learns_the_place_even_if_nothing_moves_there():
     assert not same_weights(repairs_of(robust)[0].alignment, repairs_of(fitted)[0].alignment)
 
 
+@pytest.mark.parametrize(("found", "learns"), [(0.11, False), (0, True), (-0.1, True), (0.16, True)])
+def test_an_alignment_that_finds_the_move_by_itself_is_left_alone(found, learns):
+    """The scene has moved right by 0.1 of the width."""
+    robust = with_front_end(Net(), align=True)
+    (before,) = robust.front_end.repairs
+    before.alignment.looks[0][-1].bias.data[2] = 2 * found / 0.3
+    (after,) = repairs_of(robustify(robust, SEEN, footage=BUMPED, **QUICK))
+    assert same_weights(before.alignment.looks, after.alignment.looks) != learns
+
+
 @pytest.mark.parametrize(
     ("make", "footage", "n_updates"),
     [
