@@ -33,8 +33,14 @@ CALIBRATION_LOOKS = ["train", "color=0.4", "color=1", "lighting=1", "noise=1", "
 CALIBRATION_LOOKS += ["objects=1", "bump=1", "rotate=0.3", "zoom=1"]
 # The other tasks have few splits, so they get these too.
 HELD_OUT_SHIFTS = ["overlay=0.7", "color=0.8", "rotate=0.2"]
-# Some looks in which the copy keeps under 85%, and one of a task whose background tells the way
-PLACES = {"doom": ["marble"], "lift": ["test_fixed", "lab_fixed"], "walker": ["video_hard"], "maze": ["test_fixed"]}
+# Looks of the splits in which the copy keeps under 85%, and one of a task whose background tells the way
+PLACES = {
+    "doom": ["marble"],
+    "lift": ["test_fixed", "lab_fixed", "objects", "block"],
+    "cartpole": ["video_hard"],
+    "walker": ["video_hard"],
+    "maze": ["test_fixed"],
+}
 N_UPDATES, N_STATES = 1000, 3000
 
 
