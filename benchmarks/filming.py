@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,9 +69,10 @@ def film(model: BaseAlgorithm, make_env: Callable[[], gym.Env]) -> Any:
     """Observations of the agent's own play, in other episodes than those that it is judged on."""
     model.set_random_seed(0)
     frames: list[Any] = []
+    seeds = count(10**7)  # Successive ones go through all of a split's videos.
     with make_env() as env:
         while len(frames) < N_FRAMES:
-            observation, _ = env.reset(seed=10**7 + len(frames))
+            observation, _ = env.reset(seed=next(seeds))
             for _ in range(min(_MAX_EPISODE_FRAMES, N_FRAMES - len(frames))):
                 frames.append(map_entries(np.array, observation))
                 observation, _, terminated, truncated, _ = env.step(model.predict(observation)[0])
