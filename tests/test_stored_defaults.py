@@ -27,7 +27,7 @@ from tests.support.models import Probe
 
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.core", "ignore:RobustTrainingCallback has had little")
 DEFAULTS = Path(__file__).parent / "fixtures" / "defaults_0_1"
-FORMATS = {number: DEFAULTS.with_name(f"robustify_v{number}") for number in (3, 4, 5, 6, 7, 8)}
+FORMATS = {number: DEFAULTS.with_name(f"robustify_v{number}") for number in range(3, 10)}
 FRONT_END_CALL = dict(front_end=True, augmentation="inversion", n_states=40)
 ENV = "VisGen/Collect-v0"
 
@@ -77,7 +77,7 @@ def unpack(file, folder):
 
 
 def write_checkpoint_fixture(folder):
-    """Write what ``robustify_v8`` holds, in today's format. Rounded weights keep it small."""
+    """Write what ``robustify_v9`` holds, in today's format. Rounded weights keep it small."""
 
     def round_and_stop(variables, _):
         if variables["n_updates"] < 8:
@@ -109,7 +109,7 @@ def test_the_call_that_wrote_a_checkpoint_goes_on_from_it_even_if_stopped_again(
     with pytest.raises(KeyboardInterrupt):
         robustify_still(tmp_path, first := Watcher(last=9), **call)
     np.testing.assert_array_equal(first.first_weights, np.load(folder / "expected.npz")[name])
-    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 8
+    assert pickle.loads((tmp_path / "robustify.partial").read_bytes())["format"] == 9
 
     robust = robustify_still(tmp_path, second := Watcher(), **call)
     assert (first.updates, second.updates) == ([9], [10]) and [file.name for file in tmp_path.iterdir()] == ["robustify.zip"]

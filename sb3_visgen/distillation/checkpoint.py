@@ -17,7 +17,7 @@ from sb3_visgen.storage.settings import settings_as_text
 
 _SUFFIX = ".partial"
 # The part that each version of the repairing network has added
-_ADDED_PARTS = {2: "overview", 3: "sharpener", 4: "edges"}
+_ADDED_PARTS = {2: "overview", 3: "sharpener", 4: "edges", 5: "contrast"}
 
 
 class _CpuPickler(pickle.Pickler):
@@ -29,7 +29,7 @@ class _CpuPickler(pickle.Pickler):
 
 
 def _envelope(path: Path) -> Envelope:
-    return Envelope(path, format=8, settings_key="identity")
+    return Envelope(path, format=9, settings_key="identity")
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Bring a checkpoint of ``robustify`` to format 8, so that the call that wrote it goes on from it."""
+"""Bring a checkpoint of ``robustify`` to format 9, so that the call that wrote it goes on from it."""
 
 import re
 import sys

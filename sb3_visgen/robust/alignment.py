@@ -9,6 +9,7 @@ from torch import nn
 from sb3_visgen.augmentations.base import change_rows
 from sb3_visgen.augmentations.geometric import pixel_places
 from sb3_visgen.devices import is_exported
+from sb3_visgen.robust.edges import Edges
 
 # Each look samples a square of so many pixels.
 _SIDE = 32
@@ -17,6 +18,8 @@ _SIDE = 32
 _REACH, _STEP = (0.7, 0.9, 0.9), (1.0, 0.3, 0.3)
 # A smaller move is never undone. It is in half sides, and about a pixel of 64.
 _LEAST_MOVE = 0.03
+# The edges then vary about as much as the colours do.
+_EDGE_SCALE = 0.25
 
 
 def apply_pose(pose: th.Tensor, places: th.Tensor) -> th.Tensor:
@@ -35,15 +38,19 @@ def _chain(pose: th.Tensor, correction: th.Tensor) -> th.Tensor:
     return th.stack([cos * a - sin * b, sin * a + cos * b, cos * x - sin * y + right, sin * x + cos * y + down], dim=1)
 
 
-def _estimator(n_colors: int) -> nn.Sequential:
+def _estimator(n_planes: int) -> nn.Sequential:
     """With plain ReLUs and no normalisation, most units of the later looks die early in training."""
-    layers: list[nn.Module] = [nn.Conv2d(n_colors, 16, 4, 2, 1), nn.Conv2d(16, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, 2, 1)]
+    layers: list[nn.Module] = [nn.Conv2d(n_planes, 16, 4, 2, 1), nn.Conv2d(16, 32, 3, 2, 1), nn.Conv2d(32, 32, 3, 2, 1)]
     layers.append(nn.Sequential(nn.Flatten(), nn.Linear(32 * (_SIDE // 8) ** 2, 128), nn.LayerNorm(128)))
     return nn.Sequential(*(part for layer in layers for part in (layer, nn.LeakyReLU(0.1))), nn.Linear(128, 4))
 
 
 class FrameAlignment(nn.Module):
-    """Takes three looks at a frame. Each sees it as the earlier ones have aligned it, and estimates what is left."""
+    """
+    Takes three looks at a frame. Each sees it as the earlier ones have aligned it, and estimates what is left.
+
+    :param sees_edges: Whether they get the frame's fine edges beside its colours. Those stay in place in a new look.
+    """
 
     places: th.Tensor
     extent: th.Tensor
@@ -52,7 +59,7 @@ class FrameAlignment(nn.Module):
     unmoved: th.Tensor
     least_move: th.Tensor
 
-    def __init__(self, n_colors: int, height: int, width: int) -> None:
+    def __init__(self, n_colors: int, height: int, width: int, sees_edges: bool = True) -> None:
         super().__init__()
         self._pooling = max(round(min(height, width) / 40), 1)
         extent, square = th.tensor([width, height]).view(1, 2, 1, 1) / min(height, width), pixel_places(_SIDE, _SIDE)
@@ -67,7 +74,8 @@ class FrameAlignment(nn.Module):
         for name, value in constants.items():
             self.register_buffer(name, value, persistent=False)
         self.register_buffer("least_move", th.tensor(_LEAST_MOVE))
-        self.looks = nn.ModuleList(_estimator(n_colors) for _ in _REACH)
+        self.contrast = Edges(height, width) if sees_edges else None
+        self.looks = nn.ModuleList(_estimator(n_colors + sees_edges) for _ in _REACH)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -81,7 +89,10 @@ class FrameAlignment(nn.Module):
 
     def forward(self, colors: th.Tensor) -> list[th.Tensor]:
         """The pose after each look, of frames in [0, 1] as (batch, colours, height, width)."""
-        small = F.avg_pool2d(colors.float(), self._pooling)
+        planes = colors.float()
+        if self.contrast is not None:
+            planes = th.cat([planes, _EDGE_SCALE * self.contrast(planes)[:, :1]], dim=1)
+        small = F.avg_pool2d(planes, self._pooling)
         pose, poses = self.unmoved.expand(colors.shape[0], -1), []
         for index, look in enumerate(self.looks):
             grid = apply_pose(pose, self.windows[index]) / self.extent
@@ -125,4 +136,5 @@ class FrameAlignment(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state["_buffers"].setdefault("least_move", state["_buffers"]["unmoved"].new_tensor(_LEAST_MOVE))
+        state["_modules"].setdefault("contrast", None)
         super().__setstate__(state)

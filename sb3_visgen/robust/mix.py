@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_visgen.augmentations import Camera
+from sb3_visgen.augmentations import Background, Camera
 from sb3_visgen.augmentations.augmenter import ObservationAugmenter
 from sb3_visgen.augmentations.compose import AugmentationSpec, parts_of
 from sb3_visgen.augmentations.labels import ImageLabels
@@ -22,6 +22,10 @@ _USUAL_PIXELS = 96 * 96
 # Of the samples that a step of the camera would move, a repair gets this share moved.
 _MOVED_SHARE = 0.25
 _ALONE_SHARE = 0.3
+# The share of an alignment's samples that keep their background, and how often those get another step, as a multiple of its p
+_BARE_SHARE, _BARE_CHANGES = 0.35, 0.3
+# How often the camera moves in those samples and in the others, as multiples of its p
+_BARE_MOVES, _OTHER_MOVES = 4 / 3, 2 / 3
 
 
 def suits_alignment(spec: ObservationSpec) -> bool:
@@ -108,6 +112,22 @@ class Mix:
             for index, step_draws in enumerate(optional):
                 step_draws[lots < 1, 0] = 1
                 step_draws[(lots * len(optional)).floor() == index, 0] = 0
+        return draws
+
+    def draws_for_alignment(self, n: int) -> list[th.Tensor]:
+        """
+        As the augmenter's, but some samples keep their background, get few other changes, and move more often.
+
+        In many tasks only the background tells of a move. The other samples move less often, so that an alignment which
+        is in doubt before a new background finds no move.
+        """
+        draws, is_bare = self.augmenter.sample(n), th.rand(n) < _BARE_SHARE
+        for step, step_draws in zip(self.augmenter.augmentations, draws, strict=True):
+            if isinstance(step, Camera):
+                step_draws[:, 0] /= th.where(is_bare, _BARE_MOVES, _OTHER_MOVES)
+            elif step.p < 1 and not step.geometric:
+                replaces = any(isinstance(part, Background) for part in parts_of([step]))
+                step_draws[is_bare, 0] = 1 if replaces else step_draws[is_bare, 0] / _BARE_CHANGES
         return draws
 
     def as_seen(self, raw: Any) -> Any:

@@ -19,8 +19,8 @@ from sb3_visgen.robust.painter import EdgePainter, Painter
 from sb3_visgen.robust.sharpener import Sharpener, added_sharpness
 
 # The painter of each version of the network. From the third on, a sharpener comes before it, and from the
-# fourth on, a check of blurred frames and a fit of the colours follow.
-_PAINTERS: dict[int, type[FirstPainter | Painter]] = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter}
+# fourth on, a check of blurred frames and a fit of the colours follow. In the fifth, the alignment sees edges too.
+_PAINTERS: dict[int, type[FirstPainter | Painter]] = {1: FirstPainter, 2: Painter, 3: Painter, 4: EdgePainter, 5: EdgePainter}
 REPAIR_VERSION = max(_PAINTERS)
 _PATCHES_PER_SIDE = 8
 # Curves of the colours stand in for a repair if their pixels and patches differ from it by less than the first two, and
@@ -56,7 +56,7 @@ class FrameRepair(nn.Module):
         self.painter = _PAINTERS[version](n, *self._size)
         self.sharpener = Sharpener(*self._size) if version >= 3 else nn.Identity()
         self.blur_check = BlurCheck(*self._size) if version >= 4 else None
-        self.alignment = FrameAlignment(n, *self._size) if align else None
+        self.alignment = FrameAlignment(n, *self._size, sees_edges=version >= 5) if align else None
         self.register_buffer("familiar_change", th.zeros(3) if keep_familiar else None)
         self.register_buffer("unfamiliar_limits", th.zeros(4) if keep_familiar else None)
 

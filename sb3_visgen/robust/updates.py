@@ -78,7 +78,7 @@ class Updates:
     def align(self, clean_share: float) -> th.Tensor:
         """Train each look of the alignment to say where the pixels of the newest frames have gone."""
         raw, masks, _ = self._sample(self._n_front_end_windows)
-        draws = self._mix.augmenter.sample(count_rows(raw))
+        draws = self._mix.draws_for_alignment(count_rows(raw))
         changed = self._site.inputs(self._mix.as_seen(self._mix.augmenter(raw, draws, masks)))
         origins = self._mix.labels.origins(draws, self._device)
         loss = th.zeros((), device=self._device)

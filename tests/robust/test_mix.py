@@ -22,6 +22,18 @@ def test_three_in_ten_samples_of_each_camera_get_one_change_alone_and_keep_those
         assert (gets[:, :3] & is_alone).float().mean(0).tolist() == pytest.approx([0.1] * 3, abs=0.015)
 
 
+def test_an_alignment_meets_most_moves_before_the_known_background_and_with_few_other_changes():
+    th.manual_seed(0)
+    steps = [{"camera": {"p": 0.45}}, {"one_of": {"augmentations": ["background"], "p": 0.999}}, {"noise": {"p": 0.5}}]
+    mix = Mix(ObservationSpec.infer(spaces.Dict(front=CAMERA, wrist=CAMERA)), steps, 0, th.device("cpu"))
+    for _, image, draws in mix.augmenter.by_image(mix.draws_for_alignment(20_000)):
+        gets = th.stack([x[:, 0] < step.p for step, x in zip(image.steps, draws, strict=True)], dim=1)
+        is_bare = ~gets[:, 1]
+        assert is_bare.float().mean() == pytest.approx(0.35, abs=0.02)
+        assert gets[is_bare].float().mean(0).tolist() == pytest.approx([0.6, 0, 0.15], abs=0.02)
+        assert gets[~is_bare].float().mean(0).tolist() == pytest.approx([0.3, 1, 0.5], abs=0.02)
+
+
 def test_a_still_scene_is_known_from_the_first_batch_on():
     th.manual_seed(0)
     frames = th.randint(200, (1, 3, 32, 32), dtype=th.uint8).repeat(40, 1, 1, 1)
