@@ -29,6 +29,8 @@ _SAME_OBJECT = 0.4
 # Added to the squared distance of a colour that covers far too little to be the object, so that any other one wins
 _SPECK_DISTANCE = 10.0
 _N_RECOLORINGS = 32
+# Another colour of an object is looked for while more than this share of the frames show none of those found so far.
+_LEAST_FRAMES = 0.1
 
 
 def usualness(frames: th.Tensor) -> th.Tensor:
@@ -121,9 +123,33 @@ class PlaceColors(NamedTuple):
     recolorings: th.Tensor
 
 
+def _stand_ins(known: _Palette, is_lacking: th.Tensor, filmed: _Palette, is_new: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    """Guesses at the new colour of each lacking one, as (guesses, lacking, colours), and the cells of the objects in those."""
+    new = filmed.color[is_new]
+    is_speck = _object_sizes(filmed, is_new) < _LACKING_SHARE * _object_sizes(known, is_lacking)[:, None]
+    distances = _distances(known.color[is_lacking], new).square() + _SPECK_DISTANCE * is_speck
+    chances = (filmed.moving[is_new].log() - distances / _NEARNESS).softmax(1)
+    chosen = chances.multinomial(_N_RECOLORINGS, replacement=True, generator=th.Generator().manual_seed(0))
+    taken = new[known.moving[is_lacking] @ chances > _LEAST_SHARE]
+    return new[chosen.T], is_new & (_distances(filmed.color, taken) < _SAME_OBJECT).any(1)
+
+
+def _in_place_of(is_taken: th.Tensor, footage: th.Tensor) -> th.Tensor:
+    """For each cell, its share of the frames that lack the taken ones, or 0 if it is also seen together with those."""
+    cells = cells_of(footage).flatten(1)
+    sizes = is_taken[cells].sum(1)
+    shows = sizes >= _LACKING_SHARE * sizes.max()
+    if shows.float().mean() > 1 - _LEAST_FRAMES:
+        return th.zeros(len(is_taken))
+    beside, apart = (x.flatten().bincount(minlength=len(is_taken)) / x.numel() for x in (cells[shows], cells[~shows]))
+    return apart * (beside < _LACKING_SHARE * apart)
+
+
 def place_colors(seen: th.Tensor, footage: th.Tensor) -> PlaceColors:
     """
     A colour of the task's objects that the footage lacks has turned into a near one, of those that move there and are new.
+
+    It may be another in each episode. So a new colour that shows only while those are absent is taken as well.
 
     :param seen: Frames of training, as blurred as the footage
     """
@@ -132,17 +158,22 @@ def place_colors(seen: th.Tensor, footage: th.Tensor) -> PlaceColors:
     is_lacking = is_theirs & (filmed.share < _LACKING_SHARE * known.share)
     is_new = filmed.is_on_objects & (filmed.moving > _LEAST_SHARE) & (known.share < _LACKING_SHARE * filmed.share)
     is_new &= ~_is_shadow(filmed)
-    is_taken, changes = th.zeros_like(is_new), th.zeros(_N_RECOLORINGS, *centres.shape)
-    if is_lacking.any() and is_new.any():
-        old, new = known.color[is_lacking], filmed.color[is_new]
-        is_speck = _object_sizes(filmed, is_new) < _LACKING_SHARE * _object_sizes(known, is_lacking)[:, None]
-        distances = _distances(old, new).square() + _SPECK_DISTANCE * is_speck
-        chances = (filmed.moving[is_new].log() - distances / _NEARNESS).softmax(1)
-        chosen = chances.multinomial(_N_RECOLORINGS, replacement=True, generator=th.Generator().manual_seed(0))
-        changes[:, is_lacking] = new[chosen.T] - old
-        taken = new[known.moving[is_lacking] @ chances > _LEAST_SHARE]
-        is_taken = is_new & (_distances(filmed.color, taken) < _SAME_OBJECT).any(1)
-        # Sharp frames have colours that the blurred ones lack.
-        is_common = known.share > _LEAST_SHARE
-        changes = changes[:, is_common][:, th.cdist(centres, known.color[is_common]).argmin(1)]
+    if not (is_lacking.any() and is_new.any()):
+        return PlaceColors(_of_objects(known, filmed), is_new, th.zeros(1, *centres.shape))
+
+    guesses, is_taken = _stand_ins(known, is_lacking, filmed, is_new)
+    size = known.share[is_lacking].sum()
+    while True:
+        shares = _in_place_of(is_taken, footage) * (is_new & ~is_taken)
+        if not shares.any():
+            break
+        more_guesses, is_also_taken = _stand_ins(known, is_lacking, filmed, shares > 0)
+        if not _LACKING_SHARE * size < shares[is_also_taken].sum() < size / _LACKING_SHARE:
+            break
+        guesses, is_taken = th.cat([guesses, more_guesses]), is_taken | is_also_taken
+    changes = th.zeros(len(guesses), *centres.shape)
+    changes[:, is_lacking] = guesses - known.color[is_lacking]
+    # Sharp frames have colours that the blurred ones lack.
+    is_common = known.share > _LEAST_SHARE
+    changes = changes[:, is_common][:, th.cdist(centres, known.color[is_common]).argmin(1)]
     return PlaceColors(_of_objects(known, filmed) | is_taken, is_new & ~is_taken, changes)

@@ -92,6 +92,18 @@ def test_in_training_the_tasks_object_takes_its_colour_in_the_place_and_no_backd
     assert share_of(ball, in_place(SEEN.repeat(3, 1, 1, 1), view)) > 0.6 * share_of(BALL, SEEN)
 
 
+def test_an_object_that_has_another_colour_in_each_episode_takes_them_all_but_not_that_of_a_thing_beside_it():
+    balls, stranger = [(0.9, 0.5, 0.1), (0.1, 0.9, 0.9), (0.1, 0.1, 0.95)], (0.1, 0.95, 0.1)
+    footage = th.cat([table(seed, [*NEW_ROOM[:-1], ball]) for seed, ball in enumerate(balls)])
+    for step, frame in enumerate(footage):
+        frame[:, 56:61, step % 50 : step % 50 + 5] = th.tensor(stranger).view(3, 1, 1)
+    view = view_of(SEEN, footage)
+    shown = in_place(SEEN.repeat(8, 1, 1, 1), view)
+    for ball in balls:
+        assert share_of(ball, view.backdrops / 255) == 0 and share_of(ball, shown) > 0.15 * share_of(BALL, SEEN)
+    assert share_of(stranger, view.backdrops / 255) == share_of(stranger, footage)
+
+
 def test_a_darker_object_is_not_taken_for_a_new_thing_that_moves_beside_it():
     darker, stranger = (0.7, 0.15, 0.1), (0.1, 0.9, 0.9)
     footage = table(1, [*NEW_ROOM[:-1], darker])
