@@ -76,15 +76,15 @@ def diagnose(
         place = open_place(footage, spec, known, frame_skip=frame_skip)
         agent.connect(spec)
         mix = Mix(spec, None, seed, agent.device)
-        symptoms = find_symptoms(agent, spec, known, place.spread(N_JUDGED, agent.window))
+        frames = {key: unit_frames(to_entries(known)[key], image) for key, image in spec.color_images.items()}
+        camera = {key: camera_offset(frames[key], filmed) for key, filmed in place.frames.items()}
+        symptoms = find_symptoms(agent, spec, known, place.spread(N_JUDGED, agent.window), camera)
         tolerance = read_tolerance(agent.model)
         prognosis = prognose(symptoms, tolerance)
         unfamiliar = _unfamiliar_share(agent, site, mix, known, place)
         picture = preview_footage(site, mix, known, place.spread(_N_SHOWN), list(place.frames))
-        frames = {key: unit_frames(to_entries(known)[key], image) for key, image in spec.color_images.items()}
         slips = [range_slip(key, wrong) for key, wrong in place.wrong_ranges.items()]
         slips += find_slips(frames, place.frames, place.sizes)
-        camera = {key: camera_offset(frames[key], filmed) for key, filmed in place.frames.items()}
     verdict, reasons = judge(prognosis, slips, place, [key for key in place.borrowed if key in frames])
     diagnosis = Diagnosis(
         verdict,

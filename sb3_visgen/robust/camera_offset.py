@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import torch as th
 
+from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.robust.scene_layout import CROPS, NEAR, firmness, layout, refine, search, thumbnails
 
 _LEAST_SCORE, _LEAST_FIRMNESS = 0.45, 0.12
+# A smaller move, in shares of a side, is within the error of its estimate.
+_LEAST_MOVE = 0.02
 
 
 class CameraOffset(NamedTuple):
@@ -25,6 +28,16 @@ class CameraOffset(NamedTuple):
     turn: float
     zoom: float
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the camera has moved by more than the error of this estimate."""
+        return max(abs(self.right), abs(self.down), abs(math.radians(self.turn)) / 2, abs(self.zoom - 1) / 2) >= _LEAST_MOVE
+
+    def applied_to(self, frames: th.Tensor) -> th.Tensor:
+        """Frames of training as that camera would show them. The last two axes are their height and width."""
+        values = [-math.radians(self.turn)], [self.zoom], [[self.right, self.down]], [[0.0, 0.0]]
+        return warp(frames.reshape(1, -1, *frames.shape[-2:]), CameraMove(*map(frames.new_tensor, values))).view_as(frames)
+
     def __str__(self) -> str:
         moves = [
             (abs(self.right) >= 0.01, f"{abs(self.right):.0%} of the width further {'right' if self.right > 0 else 'left'}"),
@@ -32,7 +45,7 @@ class CameraOffset(NamedTuple):
             (abs(self.turn) >= 1.5, f"turned {abs(self.turn):.0f}° {'clockwise' if self.turn > 0 else 'anticlockwise'}"),
             (abs(self.zoom - 1) >= 0.035, f"{abs(self.zoom - 1):.0%} {'larger' if self.zoom > 1 else 'smaller'}"),
         ]
-        found = ", ".join(text for is_clear, text in moves if is_clear)
+        found = ", ".join(text for is_notable, text in moves if is_notable)
         return f"Compared with training, the scene is {found}." if found else "The camera is where it was in training."
 
 

@@ -25,9 +25,7 @@ _VIVID = 0.35
 _N_FILLS = 8
 # The deviations that are tried, as shares of the shorter side, and the share of all steps between pixels that are edges
 _BLURS, _EDGE_SHARE = (0.01, 0.015, 0.02, 0.025, 0.03), 0.01
-# A smaller move of the camera, in shares of a side, is within the error of its estimate.
-_LEAST_MOVE = 0.02
-# An alignment agrees with that estimate if it is within this share of the move, and within so many half sides.
+# An alignment agrees with the estimate of a move if it is within this share of the move, and within so many half sides.
 _AGREEING_SHARE, _AGREEING_DISTANCE = 0.75, 0.08
 
 
@@ -96,10 +94,9 @@ def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
     view, offset = unmoved_view(seen, footage), camera_offset(seen, footage)
     if offset is None:
         return view._replace(knows_pose=False)
-    turn = math.radians(offset.turn)
-    if max(abs(offset.right), abs(offset.down), abs(turn) / 2, abs(offset.zoom - 1) / 2) < _LEAST_MOVE:
+    if not offset.is_clear:
         return view
-    view = view._replace(shift=(offset.right, offset.down), turn=turn, zoom=offset.zoom)
+    view = view._replace(shift=(offset.right, offset.down), turn=math.radians(offset.turn), zoom=offset.zoom)
     return view._replace(backdrops=_moved_back(view.backdrops, view))
 
 

@@ -20,6 +20,8 @@ _HARM_ERROR, _STANDARD_ERRORS, _NOISE = 0.48, 1.65, 0.1
 _LEAST_LIKENESS, _LEAST_OBJECTS = 0.4, 0.15
 # An object that the repair brings back only in part can mislead the policy, while the other symptoms show nothing.
 _ENOUGH_OBJECTS = 0.5
+# A front end has missed a move if it leaves more than this share of its error.
+_MISSED_SHARE = 0.5
 
 
 class Estimate(NamedTuple):
@@ -51,13 +53,19 @@ def original_harm(symptoms: Symptoms, weights: Sequence[float] = ORIGINAL_WEIGHT
     """The gap is too small by whatever the repair has not brought back."""
     per_doubt, per_numbness = weights
     unrepaired = per_doubt * symptoms.doubt + per_numbness * symptoms.numbness**2
-    return harm_of_gap(symptoms.gap, symptoms.is_continuous) + unrepaired
+    return harm_of_gap(max(symptoms.gap, symptoms.move), symptoms.is_continuous) + unrepaired
+
+
+def _missed_move(symptoms: Symptoms) -> float:
+    """The error from a camera's move that the front end does not undo. The other symptoms cover one that it does."""
+    return symptoms.move_left if symptoms.move_left > _MISSED_SHARE * symptoms.move else 0.0
 
 
 def robust_harm(symptoms: Symptoms, weights: Sequence[float] = ROBUST_WEIGHTS) -> float:
     """The doubt tells of a change that the repair has left in, and the error of objects that it has taken out."""
     gap_per_doubt, per_error = weights
-    return harm_of_gap(gap_per_doubt * symptoms.doubt, symptoms.is_continuous) + per_error * symptoms.error**2
+    left_in = max(gap_per_doubt * symptoms.doubt, _missed_move(symptoms))
+    return harm_of_gap(left_in, symptoms.is_continuous) + per_error * symptoms.error**2
 
 
 def _estimate(harm: float, tolerance: Tolerance) -> Estimate:
@@ -77,7 +85,8 @@ def _doubts(symptoms: Symptoms) -> list[str]:
 def prognose(symptoms: Symptoms, tolerance: Tolerance | None = None) -> Prognosis:
     """:param tolerance: The agent's own, if it has been measured"""
     original, robust = (_estimate(harm(symptoms), tolerance or Tolerance()) for harm in (original_harm, robust_harm))
-    if symptoms.objects >= _ENOUGH_OBJECTS:
-        return Prognosis(original, robust, _doubts(symptoms))
-    risk = f"The repaired frames have only {symptoms.objects:.0%} of the colours of the task's objects."
-    return Prognosis(original, robust._replace(low=min(robust.low, symptoms.objects)), _doubts(symptoms), (risk,))
+    risks = ["The front end does not undo the camera's move."] if _missed_move(symptoms) else []
+    if symptoms.objects < _ENOUGH_OBJECTS:
+        risks.append(f"The repaired frames have only {symptoms.objects:.0%} of the colours of the task's objects.")
+        robust = robust._replace(low=min(robust.low, symptoms.objects))
+    return Prognosis(original, robust, _doubts(symptoms), tuple(risks))

@@ -1,6 +1,6 @@
 """What footage shows of an agent's trouble in a place. Each measure is set against the same one on seen observations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.agreement import blind_distance
+from sb3_visgen.robust.camera_offset import CameraOffset
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs
@@ -34,6 +35,8 @@ class Symptoms(NamedTuple):
     :param likeness: 1 if the repaired frames vary as much as seen ones and in the same ways, and 0 if they show nothing
     :param objects: How much of the colours of the things that move in training the repaired frames have, from 0 to 1
     :param is_continuous: Whether the actions are
+    :param move: The distance that the camera's offset makes in seen frames, or 0 if none was found
+    :param move_left: What the front end leaves of that
     """
 
     gap: float
@@ -43,6 +46,8 @@ class Symptoms(NamedTuple):
     likeness: float
     objects: float
     is_continuous: bool
+    move: float = 0.0
+    move_left: float = 0.0
 
 
 class _Reading(NamedTuple):
@@ -111,6 +116,14 @@ def _read(viewer: _Viewer, batches: Iterable[Any], seen_batches: Iterable[Any]) 
     return _Reading(gap, doubt, error, spread, newest, once.action is not None)
 
 
+def _errors_of_move(viewer: _Viewer, observations: Any, moves: Mapping[str, CameraOffset]) -> th.Tensor:
+    """The mean distances that those moves make in seen observations, without and with the front end."""
+    seen = viewer.colors(observations)
+    moved = seen | {key: move.applied_to(seen[key]) for key, move in moves.items()}
+    pairs = [(seen, moved), (viewer.repaired(seen), viewer.repaired(moved))]
+    return th.stack([action_distance(*(viewer.act(observations, x) for x in pair)).mean() for pair in pairs])
+
+
 def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
     """How much the frames vary, times how well each one's difference from the usual picture matches a seen frame's."""
     seen, filmed = (thumbnail_rows(frames, _THUMBNAIL_SIDE) for frames in (seen, filmed))
@@ -121,17 +134,22 @@ def _likeness(seen: th.Tensor, filmed: th.Tensor) -> float:
 
 
 @th.no_grad()
-def find_symptoms(agent: Agent, spec: ObservationSpec, seen: Any, footage: Any) -> Symptoms:
+def find_symptoms(
+    agent: Agent, spec: ObservationSpec, seen: Any, footage: Any, offsets: Mapping[str, CameraOffset | None]
+) -> Symptoms:
     """
     :param agent: It must have a front end
     :param seen: Observations as a source gives them, in runs of the agent's window
     :param footage: The same of the place
+    :param offsets: Those of its cameras. The other symptoms do not show a move that the front end has missed.
     """
     mix, viewer = Mix(spec, None, 0, agent.device), _Viewer(agent)
     batches = list(_batches(agent, mix, seen))
+    moves = {key: offset for key, offset in offsets.items() if key in viewer.repairs and offset and offset.is_clear}
     with eval_mode(agent.network):
         known = _read(viewer, batches, reversed(batches))
         filmed = _read(viewer, _batches(agent, mix, footage), batches)
+        errors = th.stack([_errors_of_move(viewer, batch, moves) for batch in batches]).mean(0) if moves else th.zeros(2)
     unit, pairs = max(known.spread, _TINY), [(frames, filmed.frames[key]) for key, frames in known.frames.items()]
     return Symptoms(
         gap=max(filmed.gap - known.gap, 0) / unit,
@@ -141,4 +159,6 @@ def find_symptoms(agent: Agent, spec: ObservationSpec, seen: Any, footage: Any) 
         likeness=min(_likeness(*pair) for pair in pairs),
         objects=min(share_of_objects(*pair) for pair in pairs),
         is_continuous=known.is_continuous,
+        move=float(errors[0]) / unit,
+        move_left=float(errors[1]) / unit,
     )

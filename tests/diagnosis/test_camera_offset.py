@@ -27,3 +27,9 @@ def test_it_says_only_what_is_beyond_its_own_error():
     assert str(CameraOffset(-0.05, 0.003, 6.2, 0.9)) == (
         "Compared with training, the scene is 5% of the width further left, turned 6° clockwise, 10% smaller."
     )
+
+
+def test_an_offset_moves_frames_of_training_to_where_it_was_found():
+    offset = CameraOffset(right=0.08, down=-0.05, turn=9.0, zoom=1.1)
+    found = camera_offset(table(0), offset.applied_to(table(1)[:, None])[:, 0])
+    assert found.is_clear and found == pytest.approx(offset, abs=0.02, rel=0.1)

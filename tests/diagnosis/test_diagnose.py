@@ -39,9 +39,9 @@ def measured(monkeypatch):
     def set_findings(kept=(0.95, 0.8, 1.0), doubts=(), risks=(), slips=()):
         calls = {}
 
-        def recorded(agent, spec, seen, footage):
+        def recorded(agent, spec, seen, footage, offsets):
             calls.update(agent=agent, spec=spec, seen=seen, footage=footage)
-            return find_symptoms(agent, spec, seen, footage)
+            return find_symptoms(agent, spec, seen, footage, offsets)
 
         def prognose(symptoms, tolerance):
             return Prognosis(Estimate(0.2, 0.1, 0.3), Estimate(*kept), list(doubts), risks)

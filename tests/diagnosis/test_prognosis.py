@@ -11,6 +11,7 @@ from torch import nn
 
 from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.robust.agent import as_agent
+from sb3_visgen.robust.camera_offset import CameraOffset
 from sb3_visgen.robust.prognosis import prognose
 from sb3_visgen.robust.symptoms import Symptoms, find_symptoms
 from sb3_visgen.robust.tolerance import Tolerance
@@ -37,11 +38,11 @@ def scene(seed, stripe=0):
     return frames
 
 
-def symptoms_behind(repair, footage):
+def symptoms_behind(repair, footage, offset=None):
     agent = as_agent(Pointer()).with_front_end(SPEC, align=False)
     agent.connect(SPEC)
     agent.front_end.repairs["observation"].repair = repair
-    return find_symptoms(agent, SPEC, scene(0), footage)
+    return find_symptoms(agent, SPEC, scene(0), footage, {"observation": offset})
 
 
 def symptoms_of(footage, kept_of_colors):
@@ -63,6 +64,16 @@ def test_the_gap_is_the_error_of_the_original_in_units_of_its_spread():
     assert symptoms.doubt == 0
     result = prognose(symptoms)
     assert result.original.high < 0.5 < result.robust.value
+
+
+def test_a_move_of_the_camera_counts_against_both_agents_if_the_front_end_does_not_undo_it():
+    slight, clear = (symptoms_behind(lambda colors: colors, scene(1), CameraOffset(0, down, 0, 1)) for down in (0.01, 1 / 16))
+    actions = Pointer()(th.tensor(scene(0)).float())
+    assert slight.move == slight.move_left == clear.gap == clear.doubt == 0
+    assert clear.move == clear.move_left == pytest.approx(float(4 / 31 / th.cdist(actions, actions, p=1).mean()), rel=0.2)
+    missed, undone = prognose(clear), prognose(clear._replace(move_left=clear.move / 4))
+    assert missed.original == undone.original and missed.robust.value < 0.85 < 0.95 < undone.robust.value
+    assert missed.original.value < 0.85 and not undone.risks and "does not undo the camera's move" in missed.risks[0]
 
 
 def test_a_repair_that_leaves_half_of_a_change_is_doubted():
