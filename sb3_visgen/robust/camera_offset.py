@@ -9,8 +9,8 @@ from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.robust.scene_layout import CROPS, NEAR, firmness, layout, refine, search, thumbnails
 
 _LEAST_SCORE, _LEAST_FIRMNESS = 0.45, 0.12
-# A smaller move, in shares of a side, is within the error of its estimate.
-_LEAST_MOVE = 0.02
+# How far an estimate may be off in a new look, as a `CameraOffset.size`
+USUAL_ERROR = 0.02
 
 
 class CameraOffset(NamedTuple):
@@ -29,9 +29,9 @@ class CameraOffset(NamedTuple):
     zoom: float
 
     @property
-    def is_clear(self) -> bool:
-        """Whether the camera has moved by more than the error of this estimate."""
-        return max(abs(self.right), abs(self.down), abs(math.radians(self.turn)) / 2, abs(self.zoom - 1) / 2) >= _LEAST_MOVE
+    def size(self) -> float:
+        """How far the largest of its parts moves the picture's edge, as a share of a side."""
+        return max(abs(self.right), abs(self.down), abs(math.radians(self.turn)) / 2, abs(self.zoom - 1) / 2)
 
     def applied_to(self, frames: th.Tensor) -> th.Tensor:
         """Frames of training as that camera would show them. The last two axes are their height and width."""

@@ -14,7 +14,7 @@ from sb3_visgen.augmentations.geometric import CameraMove, warp
 from sb3_visgen.augmentations.place import View
 from sb3_visgen.augmentations.sensor import blurred
 from sb3_visgen.robust.alignment import FrameAlignment
-from sb3_visgen.robust.camera_offset import camera_offset
+from sb3_visgen.robust.camera_offset import USUAL_ERROR, camera_offset
 from sb3_visgen.robust.place_colors import MOVING, PlaceColors, place_colors, usualness
 
 _MAX_FRAMES, _N_MEASURED = 320, 24
@@ -94,7 +94,7 @@ def view_of(seen: th.Tensor, footage: th.Tensor) -> View:
     view, offset = unmoved_view(seen, footage), camera_offset(seen, footage)
     if offset is None:
         return view._replace(knows_pose=False)
-    if not offset.is_clear:
+    if offset.size < USUAL_ERROR:
         return view
     view = view._replace(shift=(offset.right, offset.down), turn=math.radians(offset.turn), zoom=offset.zoom)
     return view._replace(backdrops=_moved_back(view.backdrops, view))

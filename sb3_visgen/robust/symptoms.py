@@ -12,7 +12,7 @@ from sb3_visgen.observations.spec import ObservationSpec
 from sb3_visgen.patching import eval_mode
 from sb3_visgen.robust.agent import Agent
 from sb3_visgen.robust.agreement import blind_distance
-from sb3_visgen.robust.camera_offset import CameraOffset
+from sb3_visgen.robust.camera_offset import USUAL_ERROR, CameraOffset
 from sb3_visgen.robust.loss import action_distance
 from sb3_visgen.robust.mix import Mix
 from sb3_visgen.robust.outputs import Context, Outputs
@@ -22,6 +22,8 @@ from sb3_visgen.robust.rehearsal import in_look_of, thumbnail_rows
 # The observations of footage that are enough
 N_JUDGED = 192
 _ROWS_AT_ONCE, _THUMBNAIL_SIDE, _TINY = 64, 16, 1e-6
+# Some policies fail under a move as small as the error of its estimate, so only one that is surely there counts.
+_LEAST_MOVE = 2 * USUAL_ERROR
 
 
 class Symptoms(NamedTuple):
@@ -145,7 +147,7 @@ def find_symptoms(
     """
     mix, viewer = Mix(spec, None, 0, agent.device), _Viewer(agent)
     batches = list(_batches(agent, mix, seen))
-    moves = {key: offset for key, offset in offsets.items() if key in viewer.repairs and offset and offset.is_clear}
+    moves = {key: offset for key, offset in offsets.items() if key in viewer.repairs and offset and offset.size > _LEAST_MOVE}
     with eval_mode(agent.network):
         known = _read(viewer, batches, reversed(batches))
         filmed = _read(viewer, _batches(agent, mix, footage), batches)

@@ -32,4 +32,4 @@ def test_it_says_only_what_is_beyond_its_own_error():
 def test_an_offset_moves_frames_of_training_to_where_it_was_found():
     offset = CameraOffset(right=0.08, down=-0.05, turn=9.0, zoom=1.1)
     found = camera_offset(table(0), offset.applied_to(table(1)[:, None])[:, 0])
-    assert found.is_clear and found == pytest.approx(offset, abs=0.02, rel=0.1)
+    assert offset.size == 0.08 and found == pytest.approx(offset, abs=0.02, rel=0.1)

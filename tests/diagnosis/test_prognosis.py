@@ -67,7 +67,7 @@ def test_the_gap_is_the_error_of_the_original_in_units_of_its_spread():
 
 
 def test_a_move_of_the_camera_counts_against_both_agents_if_the_front_end_does_not_undo_it():
-    slight, clear = (symptoms_behind(lambda colors: colors, scene(1), CameraOffset(0, down, 0, 1)) for down in (0.01, 1 / 16))
+    slight, clear = (symptoms_behind(lambda colors: colors, scene(1), CameraOffset(0, down, 0, 1)) for down in (0.03, 1 / 16))
     actions = Pointer()(th.tensor(scene(0)).float())
     assert slight.move == slight.move_left == clear.gap == clear.doubt == 0
     assert clear.move == clear.move_left == pytest.approx(float(4 / 31 / th.cdist(actions, actions, p=1).mean()), rel=0.2)
