@@ -20,6 +20,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_visgen import FrontEndExtractor, robustify
 from sb3_visgen.augmentations.mixes import mix_against
 from sb3_visgen.cli import main
+from sb3_visgen.distillation.checkpoint import stored_parts
 from sb3_visgen.experiments.runs.agents import Agent
 from sb3_visgen.migrations.robustify_checkpoints import upgrade_checkpoint
 from sb3_visgen.storage.settings import stable_repr
@@ -114,6 +115,13 @@ def test_the_call_that_wrote_a_checkpoint_goes_on_from_it_even_if_stopped_again(
     robust = robustify_still(tmp_path, second := Watcher(), **call)
     assert (first.updates, second.updates) == ([9], [10]) and [file.name for file in tmp_path.iterdir()] == ["robustify.zip"]
     assert isinstance(robust.policy.features_extractor, FrontEndExtractor) == (name == "front_end")
+
+
+def test_a_users_own_layers_are_not_taken_for_parts_of_a_stored_front_end(tmp_path):
+    content = pickle.loads(lzma.decompress((DEFAULTS / "front_end.partial.xz").read_bytes()))
+    content["policy"] |= {f"features_extractor.wrapped.{name}.weight": None for name in ("contrast", "alignment")}
+    (tmp_path / "robustify.partial").write_bytes(pickle.dumps(content))
+    assert stored_parts(tmp_path / "robustify.zip") == (True, False, 1)
 
 
 def test_the_fixture_s_writer_makes_a_checkpoint_that_resumes(tmp_path):

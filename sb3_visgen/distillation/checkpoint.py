@@ -1,6 +1,7 @@
 """The file from which a stopped distillation goes on."""
 
 import pickle
+import re
 import sys
 import tempfile
 import warnings
@@ -18,6 +19,8 @@ from sb3_visgen.storage.settings import settings_as_text
 _SUFFIX = ".partial"
 # The part that each version of the repairing network has added
 _ADDED_PARTS = {2: "overview", 3: "sharpener", 4: "edges", 5: "contrast"}
+# The weights of such a network, in a policy or before a module. The user's own may have the names of those parts.
+_OF_REPAIR = re.compile(r"\.(front_ends|repairs)\.\d+\.")
 
 
 class _CpuPickler(pickle.Pickler):
@@ -49,7 +52,7 @@ def stored_parts(save_path: Path) -> StoredParts | None:
     """Those of the stopped run for that path. None if no checkpoint can be read."""
     with suppress(Exception):  # `Checkpoint.read` says what is wrong with the file.
         content = _load(save_path.with_suffix(_SUFFIX))
-        parts = {part for key in content["policy"] for part in key.split(".")}
+        parts = {part for key in content["policy"] if _OF_REPAIR.search(key) for part in key.split(".")}
         version = max((number for number, part in _ADDED_PARTS.items() if part in parts), default=1)
         return StoredParts(content["identity"]["front_end"] == "True", "alignment" in parts, version)
     return None

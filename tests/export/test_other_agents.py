@@ -141,7 +141,7 @@ def test_a_file_moves_some_frames_back_and_leaves_others_as_its_agent_does(kind,
     repair.alignment.allow_for(th.zeros(()))  # It has allowed for the errors of its trained weights.
     with th.no_grad():  # Blank frames stay, and others move.
         look[-1].weight.normal_(0, 0.2)
-        look[-1].bias.copy_(-look(th.zeros(1, 3, 32, 32))[0])
+        look[-1].bias.copy_(-look(th.zeros(1, look[0].in_channels, 32, 32))[0])
     images = FRAMES.copy()
     images[0] = 0
     is_moved = (repair.pose(th.tensor(images)[:, None] / 255) != repair.alignment.unmoved).any(1)
